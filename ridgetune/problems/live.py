@@ -44,7 +44,7 @@ def describe(
         if callable(options.get(count)):
             options[count] = space.expression(options[count], count)
     draft.update({"verify": {name: options.pop(name, None) for name in ("rtol", "atol")}})
-    draft.update({"parameters": space.labels, "sizes": sizes or draft.sizes(), **options})
+    draft.update({"parameters": space.table, "sizes": sizes or draft.sizes(), **options})
     return draft
 
 

@@ -36,13 +36,31 @@ class Raised(NamedTuple):
 
 
 class Space:
-    def __init__(self, parameters: Mapping[str, Iterable[Any]]) -> None:
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
         if not isinstance(parameters, Mapping) or not parameters:
             raise InputError('space: give each parameter its values, as in {"tile": [8, 16, 32]}')
-        self.values = {name: _values(name, values) for name, values in parameters.items()}
+        self._when = {
+            name: each["when"]
+            for name, each in parameters.items()
+            if isinstance(each, Mapping) and each.keys() == {"values", "when"}
+        }
+        self.values = {
+            name: _values(name, each["values"] if name in self._when else each)
+            for name, each in parameters.items()
+        }
         self.labels = {name: _labels(values) for name, values in self.values.items()}
         """What the server knows each value as."""
         self.notes: list[str] = []
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """A problem file's `[parameters]`."""
+        table: dict[str, Any] = dict(self.labels)
+        for name, when in self._when.items():
+            if not isinstance(when, str):
+                raise InputError(f'space[{name!r}]: "when" is an expression, such as "prefetch == 1"')
+            table[name] = {"values": table[name], "when": when}
+        return table
 
     @cached_property
     def objects(self) -> dict[str, dict[Any, Any]]:

@@ -49,9 +49,10 @@ def complete_candidates(candidates: Sequence[Config], space: Space, baseline: Co
                 raise InputError(f"candidate {number}: {quote(value)} is not among the values of {name}")
             config[name] = listed
         points.append(space.point(config) or ())
-    if points and not (legal := space.legal(np.array(points))).all():
+    rows = space.canonical(np.array(points).reshape(len(points), len(space.names)))
+    if points and not (legal := space.legal(rows)).all():
         raise InputError(f"candidate {legal.argmin() + 1} is ruled out by the constraints")
-    return [space.config(point) for point in dict.fromkeys(points)]
+    return [space.config(point) for point in dict.fromkeys(map(tuple, rows.tolist()))]
 
 
 def _spellings(value: Value) -> list[Value]:

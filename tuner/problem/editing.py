@@ -22,7 +22,10 @@ def with_values(
     values: list[Any] = list(dict.fromkeys([*before.space.values[before.space.names.index(name)], *added]))
     # The first value is the default baseline, which must stay.
     for order in sorted(values), values:
-        document["parameters"][name] = order
+        if name in before.space.conditions:
+            document["parameters"][name]["values"] = order
+        else:
+            document["parameters"][name] = order
         edited = replace(files, text=tomlkit.dumps(document))
         if parse_problem(edited, sizes).baseline == before.baseline:
             break

@@ -5,7 +5,10 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from tuner.errors import InputError
+from tuner.expressions import Expression
 from tuner.files.toml_document import Entry
 from tuner.formats.recording import Recording
 from tuner.messages import quote, suggest
@@ -65,17 +68,35 @@ def _overridden(place: str, written: Size, value: Size) -> Size:
 
 
 def read_ruled_space(root: Entry, backend: str, sizes: Mapping[str, Size]) -> Space:
-    parameters = {
-        name: _read_values(name, entry, backend, sizes)
-        for name, entry in root["parameters"].members(MAX_PARAMETERS)
-    }
+    parameters: dict[str, list[Value]] = {}
+    conditions = {}
+    written = dict(root["parameters"].members(MAX_PARAMETERS))
+    for name, entry in written.items():
+        if isinstance(entry.value, dict) and name not in MISPLACED:
+            entry.allow(("values", "when"))
+            conditions[name] = _read_condition(name, entry["when"], parameters, [*written, *sizes], sizes)
+            entry = entry["values"]
+        parameters[name] = _read_values(name, entry, backend, sizes)
     if not parameters:
         raise root["parameters"].error("there is nothing to tune; list a parameter, as in TILE = [8, 16]")
     known = [*parameters, *sizes]
     constraints = [entry.expression(known) for entry in root["constraints"].items(MAX_CONSTRAINTS)]
-    space = Space(parameters, constraints, sizes)
+    space = Space(parameters, constraints, sizes, conditions)
     space.check_constraints()
     return space
+
+
+def _read_condition(
+    name: str, entry: Entry, above: Collection[str], known: Collection[str], sizes: Collection[str]
+) -> Expression:
+    if not isinstance(entry.value, str):
+        raise entry.expected('an expression in quotes, such as "PREFETCH == 1"')
+    if not IDENTIFIER.fullmatch(name) or keyword.iskeyword(name):
+        raise entry.error(f"with a condition, a name is {IDENTIFIER_RULE}, and not a Python keyword")
+    when = entry.expression(known)
+    if later := when.names.difference(above, sizes):
+        raise when.error(f"list {quote(min(later))} above {name}; a condition uses only what is above it")
+    return when
 
 
 def _read_values(name: str, entry: Entry, backend: str, sizes: Mapping[str, Size]) -> list[Value]:
@@ -102,7 +123,8 @@ def _read_values(name: str, entry: Entry, backend: str, sizes: Mapping[str, Size
 
 def read_baseline(entry: Entry, space: Space) -> Config:
     given = _given_values(entry, space)
-    config = space.config((0,) * len(space.names)) | given
+    point = space.point(space.config((0,) * len(space.names)) | given)
+    config = space.config(space.canonical(np.array([point]))[0])
     names = {**space.constants, **config}
     for constraint in space.constraints:
         if not constraint.is_true(names):

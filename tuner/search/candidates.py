@@ -37,7 +37,10 @@ def shortlist(state: SearchState, model: Model, rng: np.random.Generator, count:
     drawn = sample_untried(space, seen, rng, max(RANDOM, count))
     seen.update(drawn)
     informed = np.concatenate([model.features.favourites, _neighbours(space, model.ranked[:LEADERS], rng)])
-    points = np.concatenate([_rows(space, drawn), _unseen(space, informed, seen)])
+    switched = _switched(space, _rows(space, drawn), rng)
+    points = np.concatenate(
+        [_rows(space, drawn), *(_unseen(space, new, seen) for new in (informed, switched))]
+    )
     acquisition = model.acquisition(model.forecast(points), model.incumbent)
     # With no results, a local search would only lead every seed to the same corners.
     for _ in range(CLIMBS if len(informed) else 0):
@@ -69,7 +72,19 @@ def _neighbours(space: Space, origins: np.ndarray, rng: np.random.Generator) -> 
     double = np.repeat(origins, len(axes), axis=0)
     for _ in range(2):
         double[np.arange(len(double)), rng.choice(varying, len(double))] += rng.choice([-1, 1], len(double))
-    points = np.concatenate([single.reshape(-1, len(sizes)), double])
+    points = space.canonical(np.concatenate([single.reshape(-1, len(sizes)), double]))
+    return points[space.legal(points)]
+
+
+def _switched(space: Space, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With their switches drawn again. A uniform sample hardly ever has one off: that is a single point,
+    where on is as many as the parameters under it have combinations."""
+    if not space.switches:
+        return points[:0]
+    points = points.copy()
+    for axis in space.switches:
+        points[:, axis] = rng.integers(len(space.values[axis]), size=len(points))
+    points = space.canonical(points)
     return points[space.legal(points)]
 
 

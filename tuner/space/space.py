@@ -30,10 +30,19 @@ class Space:
         parameters: Mapping[str, Sequence[Value]],
         constraints: Sequence[Expression] = (),
         constants: Mapping[str, Value] | None = None,
+        conditions: Mapping[str, Expression] | None = None,
     ) -> None:
+        """`conditions` says when a parameter matters. Otherwise it has its first value."""
         self.names = tuple(parameters)
         self.values = tuple(tuple(values) for values in parameters.values())
-        self.constraints = tuple(constraints)
+        self.conditions = dict(conditions or {})
+        self.constraints = (
+            *constraints,
+            *(
+                Expression(f"({when.text}) or {name} == {parameters[name][0]!r}", when.place)
+                for name, when in self.conditions.items()
+            ),
+        )
         self.constants = dict(constants or {})
         self._sizes = [len(values) for values in self.values]
         self.total = math.prod(self._sizes)
@@ -87,6 +96,23 @@ class Space:
         for group in self._groups:
             inside &= group.legal(points)
         return inside
+
+    def canonical(self, points: np.ndarray) -> np.ndarray:
+        """The same points, with each parameter that does not matter there at its first value."""
+        if not self.conditions:
+            return points
+        points = points.copy()
+        # A position that is out of range is left for `legal` to refuse.
+        limits = np.array(self._sizes) - 1
+        for axis, rule in self._condition_rules:
+            matters = rule.test(lambda other: points[:, other].clip(0, limits[other]), len(points))[0]
+            points[~matters, axis] = 0
+        return points
+
+    @cached_property
+    def switches(self) -> list[int]:
+        """The axes on which a condition depends."""
+        return sorted({axis for _, rule in self._condition_rules for axis in rule.varying})
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Distinct legal points in random order; fewer than `count` if they are few or very hard to find."""
@@ -163,6 +189,10 @@ class Space:
     @cached_property
     def _groups(self) -> Sequence[Group]:
         return self._grouped(self._rules(self.constraints))
+
+    @cached_property
+    def _condition_rules(self) -> list[tuple[int, Rule]]:
+        return [(self.names.index(name), self._rule(when)) for name, when in self.conditions.items()]
 
     @cached_property
     def _vectors(self) -> list[Vector]:
