@@ -54,6 +54,7 @@ _SUBJECTS = {
     Stage.GENERATOR: "an input generator",
     Stage.LOAD: "loading the kernel",
     Stage.LAUNCH: "the kernel",
+    Stage.CUTOFF: "the kernel",
     Stage.METRIC: "the command, with the search of its output for metric.pattern,",
 }
 _BOOT_SCRIPT = Path(__file__).absolute().parents[1] / "worker" / "boot.py"
@@ -193,6 +194,8 @@ def _failure_of(ending: Ending) -> Failed | Fault:
     if ending.timed_out:
         outcome = Outcome.TIMEOUT
         reason = f"{subject} stopped answering" if ours else f"{subject} took longer than {death.limit:g} s"
+        if death.stage is Stage.CUTOFF:
+            reason += ", far longer than the baseline, and was stopped. To let it finish, set timing.warm_up"
     elif death.out_of_memory:
         outcome, reason = Outcome.OUT_OF_MEMORY, f"{subject} was killed because the host ran out of memory"
         ours = death.stage is Stage.IDLE  # Arguments that do not fit would not fit on a retry either.

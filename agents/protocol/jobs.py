@@ -155,6 +155,8 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     """Take exactly this many, whatever the noise, the time and the best result."""
     warm_up: int | None = None
     """How many launches may be slow. Without it, the agent waits for a few if they are quick."""
+    cutoff_seconds: float | None = None
+    """A launch that takes longer cannot win, and is stopped as a timeout."""
 
 
 class Build(Struct, frozen=True, omit_defaults=True, tag="build"):

@@ -39,6 +39,8 @@ class Bench:
     def __init__(self) -> None:
         self._runtimes: dict[tuple[str, str], Runtime] = {}
         self._workspaces: dict[bytes, Workspace] = {}
+        self._improved: dict[float, float] = {}
+        """From the best time that jobs were sent with, to a better one that one of them then had."""
 
     def run(
         self,
@@ -51,6 +53,8 @@ class Bench:
         job = backends.load(job.kernel.backend).complete(job, folder)
         if isinstance(job, Measure) and job.dry_run:
             return self._dry_run(job, device, folder, artifacts, progress)
+        if (sent := job.timing.best) in self._improved:
+            job = replace(job, timing=replace(job.timing, best=self._improved[sent]))
         workspace = self._workspace(job, device, folder, progress)
         observe = partial(Observers.attach, device, workspace.runtime.in_process)
         candidates = [job.candidate] if isinstance(job, Measure) else job.candidates
@@ -69,6 +73,9 @@ class Bench:
             raise
         for trial in trials:
             trial.close()
+        # Only the jobs of one study carry the same time, to the last digit.
+        if isinstance(result, Measured) and sent and job.timing.best and not job.kernel.metric:
+            self._improved = {sent: min(job.timing.best, median(result.samples))}
         if not (job.verify.enabled or workspace.repair()):
             self._workspaces.popitem()[1].free()  # Or a checked kernel could be blamed for its guards.
         return result

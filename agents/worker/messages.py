@@ -42,6 +42,8 @@ class Stage(IntEnum):
     METRIC = 7
     COMPARE = 8
     GENERATOR = 9
+    CUTOFF = 10
+    """A launch whose limit is `Timing.cutoff_seconds`."""
 
 
 class DiscoverRequest(Struct, tag=True):

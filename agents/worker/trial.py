@@ -176,9 +176,11 @@ class Trial:
         return not (self.job.timing.cold or self.workspace.updated or self.scratch.has_fills)
 
     def sample(self, count: int = 1) -> Sample:
-        limit = self.job.run_seconds
+        limit, cutoff = self.job.run_seconds, self.job.timing.cutoff_seconds
+        if self._as_reference:
+            cutoff = None
         if not self.launches and self.runtime.compiles_on_first_launch:
-            limit += self.job.build_seconds
+            limit, cutoff = limit + self.job.build_seconds, None
         if self._context.card:
             self._enter(Stage.SETUP, 60)
             try:
@@ -190,7 +192,7 @@ class Trial:
         if self.job.timing.cold:
             self._enter(Stage.SETUP, self.job.build_seconds + 60)
             self.runtime.flush_caches()
-        self._enter(Stage.LAUNCH, limit)
+        self._enter(*(Stage.CUTOFF, cutoff) if cutoff and cutoff < limit else (Stage.LAUNCH, limit))
         self.observer.start(count)
         started = time.perf_counter()
         value = self.program.launch(count)

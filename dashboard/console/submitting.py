@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -20,7 +21,7 @@ from dashboard.fleet.access import pool_for
 from dashboard.fleet.hosts.agents import default_pool
 from dashboard.fleet.scheduling import multi_device
 from dashboard.studies.engine import hardware
-from dashboard.studies.options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, Options
+from dashboard.studies.options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, Options, default_budget
 from ridgetune import git, transfers
 from ridgetune.client import Client, Document, Kind, Work
 from tuner.errors import InputError
@@ -137,6 +138,13 @@ def add_study_arguments(parser: CommandParser) -> None:
         metavar="N",
         help=f"configurations to try, the baseline included (default: {DEFAULT_BUDGET})",
     )
+    parser.add_argument(
+        "--time",
+        dest="time_limit",
+        type=seconds,
+        metavar="TIME",
+        help="search for this long, such as 60s or 5m; without --budget, for any number of configurations",
+    )
     parser.add_argument("--seed", type=whole_number(0, 2**63 - 1), default=0)
     parser.add_argument("--strategy", choices=STRATEGIES, default=DEFAULT_STRATEGY)
     parser.add_argument(
@@ -172,11 +180,17 @@ def share(text: str) -> float:
     return value
 
 
+def seconds(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h|)", text.strip(), re.ASCII)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 60s, 5m or 1.5h")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+
+
 def options_of(arguments: dict[str, Any], **more: Any) -> Options:
-    same = ("seed", "strategy", "priority", "remeasure", "stop_at_roof", "stop_below_gain")
-    listed = arguments["candidates"]
+    same = ("seed", "strategy", "priority", "remeasure", "stop_at_roof", "stop_below_gain", "time_limit")
+    listed, time_limit = arguments["candidates"], arguments["time_limit"]
     return Options(
-        budget=arguments["budget"] or (1 if listed else DEFAULT_BUDGET),
+        budget=arguments["budget"] or (1 if listed and not time_limit else default_budget(time_limit)),
         candidates=read_candidates(read_file(listed), listed.name) if listed else (),
         tags=" ".join(arguments["tag"]),
         warm_start=not arguments["cold"],

@@ -20,7 +20,7 @@ from .engine import control, hardware, submission, sweeps
 from .explaining import inspections, pairs
 from .kind import STUDIES, SWEEPS
 from .models import Study, Sweep
-from .options import Options, parse_sizes
+from .options import Options, default_budget, parse_sizes
 from .serializers import Document
 
 router = Router(tags=["studies"])
@@ -214,4 +214,6 @@ def _options(form: schemas.Submission, **rest: object) -> Options:
     rest["revision"] = read_revision(form.provenance)
     if form.candidates:
         rest["candidates"] = read_candidates(form.candidates.encode(), "candidates")
+    if "budget" not in form.model_fields_set:
+        form.budget = default_budget(form.time_limit)
     return Options(**form.model_dump(include=shared), **rest)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from dashboard.accounts.models import User
 from dashboard.common.db.prepared import prepared
@@ -119,6 +120,7 @@ class Study(Work):
     remeasure = models.BooleanField()
     stop_at_roof = models.FloatField(null=True)
     stop_below_gain = models.FloatField(null=True)
+    time_limit = models.FloatField(null=True, help_text="Seconds of work after which the search ends.")
     requested = OrderedJSONField(default=list, help_text="Configurations to try before the search's own.")
 
     # Fixed when it starts, so that all of its results can be ranked together.
@@ -140,6 +142,7 @@ class Study(Work):
         default=0, help_text="Abandoned trials up to this number have had their second round of tries."
     )
     baseline_artifact = models.CharField(max_length=64, blank=True)
+    baseline_seconds = models.FloatField(null=True, help_text="How long its measuring job took.")
     leader = models.ForeignKey("Trial", models.SET_NULL, null=True, related_name="+")
     leader_value = models.FloatField(null=True)
     drift = OrderedJSONField(default=dict, help_text="Per device, what its costs are divided by at present.")
@@ -180,8 +183,17 @@ class Study(Work):
 
     @property
     def planned(self) -> int:
-        """The trials that it is to run: its budget, or its whole space if that is smaller."""
-        return min(self.budget, self.space_size or self.budget)
+        """The trials that it is to run: its budget, its whole space, or what its pace allows in its time."""
+        most = min(self.budget, self.space_size or self.budget)
+        if not self.time_limit:
+            return most
+        ahead = max(self.time_limit / max(self.elapsed_seconds, 1), 1) if self.active else 1
+        return min(most, max(round(self.trial_count * ahead), 1))
+
+    @property
+    def elapsed_seconds(self) -> float:
+        now = timezone.now()
+        return self.worked_seconds + (now - (self.working_since or now)).total_seconds()
 
     @property
     def traits(self) -> Traits:

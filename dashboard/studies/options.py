@@ -16,6 +16,7 @@ from .revision import Revision
 DEFAULT_BUDGET = 100
 MAX_BUDGET = 1_000_000
 MAX_PRIORITY = 100
+MAX_TIME_LIMIT = 30 * 24 * 3600
 
 Sizes = dict[str, Size]
 
@@ -38,6 +39,8 @@ class Options:
     tags: str = ""
     """Words, with spaces or commas between them."""
     revision: Revision = field(default_factory=Revision)
+    time_limit: float | None = None
+    """Seconds of searching. Waiting, pauses and the verdict do not count."""
 
     def __post_init__(self) -> None:
         require_between("the budget", self.budget, 1, MAX_BUDGET)
@@ -49,6 +52,14 @@ class Options:
         for name, share in ("share of the roof", self.stop_at_roof), ("gain", self.stop_below_gain):
             if share is not None and not 0 < share <= 1:
                 raise InputError(f"the {name} to stop at is {share}; it must be above 0 and at most 1")
+        if self.time_limit is not None and not 0 < self.time_limit <= MAX_TIME_LIMIT:
+            raise InputError(
+                f"the time limit is {self.time_limit:g} s; it must be above 0 and at most 30 days"
+            )
+
+
+def default_budget(time_limit: float | None) -> int:
+    return MAX_BUDGET if time_limit else DEFAULT_BUDGET
 
 
 def require_between(what: str, value: int, least: int, most: int) -> None:

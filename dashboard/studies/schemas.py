@@ -18,6 +18,7 @@ class Submission(Schema):
     pool: str = Field("", description="Default: the first that you may use.")
     wait_for_hosts: bool = Field(True, description="If false, work that no connected host can do is refused.")
     budget: int = Field(DEFAULT_BUDGET, description="Distinct configurations, the baseline included.")
+    time_limit: float | None = Field(None, description="Seconds to search for. It lifts the default budget.")
     seed: int = 0
     strategy: str = Field(DEFAULT_STRATEGY, description=", ".join(STRATEGIES))
     devices: list[str] = Field([], description="Part of a device model's name. A sweep takes several.")

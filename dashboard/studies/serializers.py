@@ -36,7 +36,7 @@ def progress(study: Study, done: int | None = None) -> Document:
         "origin": study.origin,
         "metric": study.metric,
         "unit": study.unit,
-        "budget": study.budget,
+        "budget": study.planned if study.time_limit else study.budget,
         "done": done,
         "best_so_far": study.leader_value,
         "verdict": study.verdict or None,

@@ -41,6 +41,9 @@ class SearchState:
     """Points that the infrastructure could not measure. They are neither proposed nor learnt from."""
     goal: Goal | None = None
     """Given where there is more to seek than the lowest `cost`."""
+    seconds: Mapping[Point, float] = field(default_factory=dict)
+    """What recent trials took of the fleet's time: the build over the build slots, plus the measurement
+    over the devices."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from scipy.special import ndtr
 from tuner.search.base import SearchState
 from tuner.search.priors import features_of
 from tuner.space import Point
+from tuner.surrogate.duration import DurationModel
 from tuner.surrogate.gaussian_process import Forecast, Posterior, fit_kernel
 from tuner.surrogate.output_transform import OutputTransform, representatives
 
@@ -14,6 +15,9 @@ MAX_FAILURES = 96
 MAX_RECENT = 64
 """Kept beside the representative results, so that the search does not return to where it just was."""
 MAX_PENDING = 128
+FEWEST_TIMED = 3
+THRIFT = 1.0
+"""The expected improvement is divided by this power of the predicted duration."""
 MARGIN, PATIENCE = 0.4, 40
 """Improvement must exceed a margin, which grows to MARGIN over PATIENCE results with no new best.
 
@@ -67,6 +71,12 @@ class GaussianCostModel:
         finished = self.posterior.whiten[: len(failed), : len(failed)]
         self._failure_weights = finished @ (failed - self._failure_rate).astype(np.float32)
 
+        self._duration = None
+        if len(state.seconds) >= FEWEST_TIMED:
+            where = self.features(np.array(list(state.seconds), np.int32))
+            seconds = np.array(list(state.seconds.values()))
+            self._duration = DurationModel(where, seconds, self.features.priors, self.features.widths)
+
     def forecast(self, points: np.ndarray) -> Forecast:
         return Forecast(self.posterior, self.features(points))
 
@@ -77,6 +87,8 @@ class GaussianCostModel:
     def acquisition(self, forecast: Forecast, incumbent: float) -> np.ndarray:
         """The expected improvement on the incumbent, where a failure improves nothing."""
         improvement = expected_improvement(forecast.mean - incumbent - self._margin, deviation_of(forecast))
+        if self._duration:
+            improvement /= self._duration(forecast.x) ** THRIFT
         return improvement * self.chance_of_running(forecast)
 
     # The released names.

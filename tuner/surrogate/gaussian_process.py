@@ -152,20 +152,20 @@ class Forecast:
     """A posterior at fixed points, which can be told that some of them are going to be measured."""
 
     def __init__(self, posterior: Posterior, x: np.ndarray) -> None:
-        self._kernel, self._x = posterior.kernel, x
+        self._kernel, self.x = posterior.kernel, x
         self.basis = posterior.whiten @ self._kernel(posterior.x, x)
         self.mean = self._kernel.mean(x) + posterior.whitened @ self.basis
         self.variance = self._kernel.variance(x) - np.einsum("ij,ij->j", self.basis, self.basis)
 
     def assume_measured(self, index: int) -> None:
-        covariance = self._kernel(self._x[[index]], self._x)[0] - self.basis[:, index] @ self.basis
+        covariance = self._kernel(self.x[[index]], self.x)[0] - self.basis[:, index] @ self.basis
         row = covariance / (max(float(self.variance[index]), 0) + self._kernel.noise + JITTER) ** 0.5
         self.basis = np.vstack([self.basis, row])
         self.variance = self.variance - row * row
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """`count` samples from the posterior, one in each row."""
-        x, basis = self._x.astype(float), self.basis.astype(float)
+        x, basis = self.x.astype(float), self.basis.astype(float)
         variances, axes = np.linalg.eigh(self._kernel(x, x) - basis.T @ basis)
         return self.mean + rng.standard_normal((count, len(x))) @ (axes * np.sqrt(np.maximum(variances, 0))).T
 

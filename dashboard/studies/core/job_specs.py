@@ -1,6 +1,7 @@
 """From a problem and its trials to the jobs that agents understand."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
@@ -19,6 +20,9 @@ from . import goals
 
 CHECKED_LAUNCHES = 2_000
 CHECKED_LAUNCH_SECONDS = 0.3
+
+SHORTEST_CUTOFF_SECONDS = 2
+_CUTOFF_BASELINES = 3
 
 _candidate_decoder = msgspec.json.Decoder(wire.Candidate)
 
@@ -147,9 +151,9 @@ def to_build(kernel: wire.Kernel, wanted: wire.Candidate) -> tuple[wire.Kernel, 
 
 def measure_job(study: Study, trial: Trial) -> wire.Measure:
     job = template(study)
-    timing = replace(
-        job.timing, best=study.leader_value if goals.is_plain(study) and not trial.is_baseline else None
-    )
+    timing = job.timing
+    if goals.is_plain(study) and not trial.is_baseline:
+        timing = replace(timing, best=study.leader_value, cutoff_seconds=_cutoff_seconds(study, job))
     return replace(job, candidate=candidate(trial), verify=_verify(study), timing=timing)
 
 
@@ -165,6 +169,17 @@ def compare_job(study: Study, trials: Sequence[Trial], rounds: range, seconds: f
         job.build_seconds,
         job.run_seconds,
     )
+
+
+def _cutoff_seconds(study: Study, job: wire.Measure) -> float | None:
+    """The baseline's job holds its first launch, and so whatever every candidate sets up once.
+
+    A Python function may compile at any launch, and a command may have work to save, so neither is cut off.
+    """
+    stated = job.timing.samples or job.timing.warm_up is not None or job.kernel.returns_time
+    if stated or not (study.build_need and study.baseline_seconds):
+        return None
+    return max(SHORTEST_CUTOFF_SECONDS, math.ceil(_CUTOFF_BASELINES * study.baseline_seconds))
 
 
 def _verify(study: Study) -> wire.Verify:

@@ -131,7 +131,8 @@ def _search(
         _add(study, cache, list(map(Proposal, requested[:room])), budget=budget)
         return True
     count = min(room, study.budget - cache.spent)
-    proposals = get_strategy(study.strategy).propose(cache.search_state(study), count)
+    state = cache.search_state(study, capacity.build_slots, len(capacity.runners))
+    proposals = get_strategy(study.strategy).propose(state, count)
     exhausted = len(proposals) < count
     _add(study, cache, proposals, stop_reason=retries.ALL_PROPOSED if exhausted else "")
     return bool(proposals)
@@ -152,6 +153,8 @@ def _add(study: Study, cache: HistoryCache, proposals: list[Proposal], **fields:
 
 
 def _reason_to_stop(study: Study, cache: HistoryCache) -> str:
+    if study.time_limit and study.elapsed_seconds >= study.time_limit:
+        return f"The time limit of {study.time_limit:,g} s was reached."
     if study.stop_at_roof and study.leader:
         position = roofline.Placer(study).place(study.leader)
         # A point above the roof means that the FLOP or byte counts are wrong.

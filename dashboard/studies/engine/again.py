@@ -27,6 +27,7 @@ _CHOICES = (
     "remeasure",
     "stop_at_roof",
     "stop_below_gain",
+    "time_limit",
 )
 
 

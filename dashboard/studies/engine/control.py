@@ -41,14 +41,15 @@ def resume(study_id: int) -> None:
 def extend(study_id: int, trials: int) -> None:
     """More budget. It lifts the stop rules. A finished study keeps its verdict until it has a new one."""
     study = Study.objects.locked(study_id)
-    require_between("the number of trials to add", trials, 1, MAX_BUDGET - study.budget)
+    budget = study.trial_count if study.time_limit else study.budget
+    require_between("the number of trials to add", trials, 1, MAX_BUDGET - budget)
     if study.imported:
         raise InputError(f"study {study_id} was imported, so it has no kernel to run")
     if study.state in (Study.State.CANCELLED, Study.State.FAILED):
         raise InputError(f"study {study_id} is {study.state}, so it cannot be given more budget")
     _require_untried(study)
     audit_events.note("extended", study, f"by {trials:,} trials")
-    fields: dict[str, Any] = {"budget": study.budget + trials}
+    fields: dict[str, Any] = {"budget": budget + trials, "time_limit": None}
     if retries.rule_of(study.stop_reason):
         _reopen(study, retry=True, stop_reason="", stop_at_roof=None, stop_below_gain=None, **fields)
     elif study.state == Study.State.WAITING:

@@ -20,6 +20,7 @@ from ..models import Study, Trial
 from . import warm_start
 
 _RECENT = 16
+_MOST_TIMED = 128
 
 
 class HistoryCache:
@@ -41,6 +42,7 @@ class HistoryCache:
         self._passes = 0
         self._build_seconds: deque[float] = deque(maxlen=_RECENT)
         self._measure_seconds: deque[float] = deque(maxlen=_RECENT)
+        self._timed: deque[tuple[Point, float, float]] = deque(maxlen=_MOST_TIMED)
 
     @cached_property
     def related(self) -> tuple[RelatedStudy, ...]:
@@ -73,7 +75,7 @@ class HistoryCache:
         self._passes += 1
         return self._passes % (1 + len(self.devices) // 8) == 0
 
-    def search_state(self, study: Study) -> SearchState:
+    def search_state(self, study: Study, build_slots: int = 1, devices: int = 1) -> SearchState:
         return SearchState(
             self.problem.space,
             tuple(self.history.values()),
@@ -82,6 +84,7 @@ class HistoryCache:
             self.related,
             frozenset(self.abandoned.values()),
             self.problem.scoring.goal if self.problem.scoring else None,
+            {point: built / max(build_slots, 1) + ran / max(devices, 1) for point, built, ran in self._timed},
         )
 
     def still_requested(self, study: Study) -> list[Point]:
@@ -130,6 +133,10 @@ class HistoryCache:
             self._abandoned_lately.clear()
             self._build_seconds.append(build_seconds)
             self._measure_seconds.append(measure_seconds)
+            # A cached build and a reused result took no time, and the baseline's job also made the inputs.
+            built = build_seconds or not study.build_need
+            if built and measure_seconds and number != Trial.BASELINE and not study.traits.recorded:
+                self._timed.append((point, build_seconds, measure_seconds))
             if device:
                 self.devices.add(device)
                 if value is None:

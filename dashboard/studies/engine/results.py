@@ -212,6 +212,8 @@ def _save(study: Study, changed: list[Trial], **fields: Any) -> None:
         return
     if baseline and study.state == Study.State.FAILED:  # An operator has retried its job.
         fields |= {"state": Study.State.RUNNING, "message": "", "ended_at": None}
+    if baseline and baseline.value:
+        fields["baseline_seconds"] = baseline.measure_seconds
     frees_room = any(trial.state not in Trial.OPEN for trial in changed)
     changes.save(study, wake=frees_room, **trials.new_leader(study, changed), **fields)
 

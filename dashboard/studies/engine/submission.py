@@ -65,6 +65,7 @@ def draft(owner: User, pool: Pool, files: ProblemFiles, options: Options) -> Stu
         remeasure=options.remeasure,
         stop_at_roof=options.stop_at_roof,
         stop_below_gain=options.stop_below_gain,
+        time_limit=options.time_limit,
         requested=complete_candidates(options.candidates, problem.space, problem.baseline),
     )
     study.objective = problem.objective

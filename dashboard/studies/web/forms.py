@@ -19,7 +19,7 @@ from ..core import job_specs
 from ..core.problems import files_of
 from ..engine import examples, hardware, submission, sweeps
 from ..models import Study, Sweep
-from ..options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, Options, Sizes, parse_sizes
+from ..options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, MAX_TIME_LIMIT, Options, Sizes, parse_sizes
 from .editors import Editors
 
 
@@ -49,11 +49,23 @@ class StudyForm(forms.Form):
     stop_below_gain = forms.FloatField(
         label="Stop below % of expected gain", min_value=0.01, max_value=100, required=False
     )
+    time_limit = forms.FloatField(
+        label="Stop after seconds", min_value=0.001, max_value=MAX_TIME_LIMIT, required=False
+    )
     cold = forms.BooleanField(label="Do not learn from earlier studies", required=False)
     remeasure = forms.BooleanField(label="Measure again what is already known", required=False)
 
     MAIN = ("pool", "budget", "devices", "sizes")
-    MORE = ("strategy", "seed", "priority", "stop_at_roof", "stop_below_gain", "cold", "remeasure")
+    MORE = (
+        "strategy",
+        "seed",
+        "priority",
+        "stop_at_roof",
+        "stop_below_gain",
+        "time_limit",
+        "cold",
+        "remeasure",
+    )
 
     def __init__(self, user: User, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -71,6 +83,7 @@ class StudyForm(forms.Form):
         data = self.cleaned_data
         options = {
             "budget": data["budget"],
+            "time_limit": data["time_limit"],
             "strategy": data["strategy"],
             "warm_start": not data["cold"],
             "remeasure": data["remeasure"],
@@ -169,6 +182,7 @@ def cloned_fields(study: Study) -> dict[str, Any]:
             name: (share := getattr(study, name)) and round(share * 100, 6)
             for name in ("stop_at_roof", "stop_below_gain")
         },
+        "time_limit": study.time_limit,
         "clone": study.id,
         "devices": study.wanted_device,
         "sizes": ",".join(

@@ -182,3 +182,16 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+async def test_a_hopeless_launch_is_cut_off_and_the_baseline_is_not(lab):
+    subject = lab.c("static int n; DOUBLE if (V) sleep(50); else if (!n++) usleep(900000);")
+    result = await subject.measure(1, timing=Timing(best=1, cutoff_seconds=0.2))
+    assert_failed(result, "timeout", "longer than 0.2 s, far longer than the baseline")
+
+
+async def test_a_job_that_was_sent_with_an_old_best_learns_of_the_new_one(lab):
+    subject = lab.c("DOUBLE if (V == 2) usleep(3000);")
+    assert not assert_ok(await subject.measure(1, timing=Timing(best=123.456))).stopped_early
+    assert assert_ok(await subject.measure(2, timing=Timing(best=123.456))).stopped_early
+    assert not assert_ok(await subject.measure(2, timing=Timing(best=123.457))).stopped_early

@@ -118,3 +118,15 @@ def test_the_model_stops_growing_and_keeps_the_best():
 
 def test_a_space_with_nothing_legal_gives_nothing():
     assert propose(SearchState(constrained({"a": [1, 2, 3]}, "a > 3")), 4) == []
+
+
+def test_of_two_equally_promising_trials_it_takes_the_quicker():
+    space = constrained({"tile": range(1, 41), "unroll": range(1, 41)})
+    points = as_points(space.sample(np.random.default_rng(0), 12))
+    history = [Observation(point, 1 + abs(point[0] - 20) / 10) for point in points]
+
+    def unrolls(seconds):
+        state = SearchState(space, history, seconds={point: seconds(point[1]) for point in points})
+        return np.median([each.point[1] for each in propose(state, 6)])
+
+    assert unrolls(lambda unroll: 1.1**unroll) + 10 < unrolls(lambda unroll: 1.1**-unroll)

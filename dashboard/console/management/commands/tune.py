@@ -49,7 +49,7 @@ class Command(submitting.WorkCommand):
     def handle(self, **arguments: Any) -> None:
         if bool(arguments["problem"]) == bool(arguments["resume"]):
             raise InputError("give either a problem file or --resume STUDY")
-        if arguments["resume"] and arguments["budget"]:
+        if arguments["resume"] and (arguments["budget"] or arguments["time_limit"]):
             raise InputError("a resumed study keeps its budget; add to it on its page or through the API")
         options = submitting.options_of(
             arguments, device=arguments["device"], sizes=parse_sizes(arguments["size"])

@@ -1,0 +1,63 @@
+import argparse
+
+import pytest
+
+from agents.protocol.jobs import Measure
+from dashboard.console.submitting import seconds
+from dashboard.studies import serializers
+from dashboard.studies.engine import advance, control, history
+from dashboard.studies.models import Study
+from dashboard.studies.options import MAX_BUDGET
+
+from .problems import TEXT, bowl, submit, tuned
+
+WIDE = TEXT.replace("[1, 2, 3, 4, 5, 6]", '"range(1, 500)"')
+
+
+@pytest.mark.parametrize(("text", "value"), [("60s", 60), ("90", 90), ("5m", 300), ("1.5 h", 5400)])
+def test_times_are_read_with_their_units(text, value):
+    assert seconds(text) == value
+
+
+@pytest.mark.parametrize("text", ["", "-1s", "5ms", "nan", "1h30m"])
+def test_other_times_are_refused(text):
+    with pytest.raises(argparse.ArgumentTypeError, match="is not a time"):
+        seconds(text)
+
+
+def test_a_search_ends_when_its_time_is_up_and_can_be_extended(fleet, owner, monkeypatch):
+    monkeypatch.setattr(Study, "elapsed_seconds", property(lambda study: 2.0 * study.trial_count))
+    fleet.join(bowl)
+    study = tuned(fleet, owner, WIDE, strategy="gp", budget=MAX_BUDGET, time_limit=40)
+    assert (study.verdict, study.stop_reason) == ("faster", "The time limit of 40 s was reached.")
+    assert 20 <= (count := study.trial_count) < 40
+    assert serializers.progress(study)["budget"] == count
+
+    control.extend(study.id, 5)
+    fleet.run()
+    study.refresh_from_db()
+    assert (study.state, study.trial_count, study.stop_reason) == ("finished", count + 5, "")
+
+
+def test_waiting_for_a_host_uses_none_of_the_time(fleet, owner):
+    study = submit(owner, time_limit=40)
+    advance.advance(study.id)
+    study.refresh_from_db()
+    assert (study.status, study.elapsed_seconds) == ("waiting", 0)
+
+
+@pytest.mark.parametrize(("timing", "cutoff"), [("", 2), ("warm_up = 3", None), ("samples = 7", None)])
+def test_candidates_are_cut_off_unless_the_problem_says_how_to_sample(fleet, owner, timing, cutoff):
+    host = fleet.join(bowl)
+    tuned(fleet, owner, f"{TEXT}[timing]\n{timing}", budget=3)
+    assert [job.timing.cutoff_seconds for job in host.jobs if isinstance(job, Measure)][:2] == [None, cutoff]
+
+
+def test_the_search_is_told_what_each_trial_took(fleet, owner):
+    fleet.join(bowl)
+    study = tuned(fleet, owner, budget=4)
+    study.trials.update(build_seconds=8, measure_seconds=3)
+    study.trials.filter(number=2).update(build_seconds=0)  # Its build was cached.
+    cache = history.HistoryCache(study)
+    cache.catch_up(study)
+    assert list(cache.search_state(study, build_slots=4, devices=2).seconds.values()) == [3.5, 3.5]
