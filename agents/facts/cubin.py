@@ -12,18 +12,18 @@ from contextlib import suppress
 from importlib import metadata
 
 from ..protocol.devices import Figures
+from . import tensor
 
 # Attributes of the .nv.info sections, which nvdisasm prints as EIATTR_FRAME_SIZE and so on.
 _FRAME_SIZE, _REGISTER_COUNT, _ANNOTATIONS = 0x11, 0x2F, 0x55
 _WITH_LENGTH = 4
 _SPILL_OR_REFILL = 1
-_TENSOR = re.compile(r"^\s*\{?\s*(?:@\S+\s+)?(?:mma\.|wmma\.mma|wgmma\.mma_async|tcgen05\.mma)", re.M)
 _SECONDS = 120
 
 
 def facts(cubin: bytes, ptx: str, entry: str) -> Figures:
     """Registers and stack are for each thread. `entry` is the kernel's symbol."""
-    found: Figures = {"tensor_instructions": len(_TENSOR.findall(kernel_ptx(ptx, entry)))} if ptx else {}
+    found = tensor.facts(kernel_ptx(ptx, entry)) if ptx else {}
     # The format is NVIDIA's to change, and a build does not fail for want of facts.
     with suppress(struct.error, LookupError, ValueError):
         sections = _sections(cubin)

@@ -20,6 +20,7 @@ PARTLY_CACHED = 4
 _STAND_INS = {
     "float16": ("float32",),
     "bfloat16": ("float16", "float32"),
+    "tensor_float64": ("float64",),
     "complex64": ("float32",),
     "complex128": ("float64",),
 }

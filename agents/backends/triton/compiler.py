@@ -22,6 +22,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from ...facts import cubin as cubins
+from ...facts import tensor as tensor_cores
 from ...protocol.devices import Figures
 from ...protocol.jobs import Build, Candidate
 from ...protocol.results import Outcome
@@ -69,9 +70,9 @@ def build(job: Build, folder: Path) -> Binary:
 def _facts(kernel: Any) -> Figures:
     threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
     found: Figures = {"shared_bytes": kernel.metadata.shared, "threads_per_block": threads}
-    return found | (
-        cubins.facts(kernel.kernel, kernel.asm["ptx"], kernel.name) if "ptx" in kernel.asm else {}
-    )
+    if "ptx" in kernel.asm:
+        return found | cubins.facts(kernel.kernel, kernel.asm["ptx"], kernel.name)
+    return found | tensor_cores.facts(kernel.asm["amdgcn"])
 
 
 def _listings(kernel: Any) -> dict[str, str]:

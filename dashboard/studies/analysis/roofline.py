@@ -1,6 +1,7 @@
 """Where a study's trials lie under their device's roof."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 from dashboard.fleet.models import Device
@@ -8,6 +9,7 @@ from dashboard.rooflines import calibrations
 from tuner.errors import InputError
 from tuner.findings.advice import informed
 from tuner.roofline import Operator, Position, Roof, choose_roof, datasheet, place
+from tuner.roofline.tensor import precision_of, with_peak
 
 from ..core import job_specs
 from ..models import Study, Trial
@@ -50,15 +52,26 @@ class Placer:
         self.lack = "" if roof else "The device's roofs have not been measured yet."
         return [roof] if roof else []
 
+    def precision_of(self, trial: Trial) -> str:
+        return precision_of((self._study.workload or {}).get("precision", "float32"), trial.figures)
+
     def roof_of(self, trial: Trial) -> Roof | None:
+        return self._noted_roof(trial)[0]
+
+    def _noted_roof(self, trial: Trial) -> tuple[Roof | None, str]:
+        if not self.roofs:
+            return None, ""
         # An average, rounded up: a kernel that keeps 1.4 cores busy can pass the roof of one.
         busy = trial.figures.get("threads")
         threads = math.ceil(busy - _CORES_OF_NOISE) if isinstance(busy, int | float) else 0
-        return choose_roof(self.roofs, threads) if self.roofs else None
+        return with_peak(choose_roof(self.roofs, threads), self.precision_of(trial))
 
     def place(self, trial: Trial, milliseconds: float | None = None) -> Position | None:
         milliseconds = (milliseconds or trial.value) if self._study.workload else None
-        if not milliseconds or trial.flops is None or not trial.bytes or not (roof := self.roof_of(trial)):
+        if not milliseconds or trial.flops is None or not trial.bytes:
+            return None
+        roof, note = self._noted_roof(trial)
+        if not roof:
             return None
         try:
             position = place(
@@ -66,12 +79,12 @@ class Placer:
                 bytes=trial.bytes,
                 seconds=milliseconds / 1000,
                 roof=roof,
-                **self._study.workload or {},
+                **(self._study.workload or {}) | {"precision": self.precision_of(trial)},
             )
         except InputError as error:
             self.lack = f"It cannot be placed on the roofline: {error}."
             return None
-        return informed(position, trial.figures)
+        return informed(replace(position, note=f"{position.note} {note}".strip()), trial.figures)
 
 
 def as_operator(study: Study) -> Operator | None:
@@ -79,13 +92,13 @@ def as_operator(study: Study) -> Operator | None:
     trial, value = study.winner or study.leader, study.winner_value or study.leader_value
     if not (study.workload and trial and value and trial.bytes) or trial.flops is None:
         return None
-    workload = study.workload
+    workload, placer = study.workload, Placer(study)
     return Operator(
         str(study),
         trial.flops,
         trial.bytes,
         value / 1000,
-        workload["precision"],
-        roof=Placer(study).roof_of(trial),
+        placer.precision_of(trial),
+        roof=placer.roof_of(trial),
         cached_bytes=None if workload["cold"] else workload["working_set_bytes"],
     )

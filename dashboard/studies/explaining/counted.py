@@ -56,12 +56,10 @@ def figure(explainer: Explainer, trials: Sequence[Trial]) -> charts.Figure | Non
         }
         traces.append(charts.markers(name, marks, charts.series(place)[0], symbol=symbols, size=11) | labels)
     first = next(iter(placed))
-    precision = explainer.profile_of(first).get("precision") or (explainer.study.workload or {}).get(
-        "precision"
-    )
     # A placer of its own, because looking for a roof changes what the page says is missing.
-    roof = Placer(explainer.study).roof_of(first)
-    peak = roof and peak_for(precision or "float32", roof)
+    placer = Placer(explainer.study)
+    roof = placer.roof_of(first)
+    peak = roof and peak_for(explainer.profile_of(first).get("precision") or placer.precision_of(first), roof)
     intensities = [each["intensity"] for found in placed.values() for each in found]
     roofs = roofline_charts.roof_traces(roof, peak, intensities) if roof and peak else []
     drawn = roofline_charts.roofline(roofs, traces)

@@ -146,3 +146,20 @@ def test_a_study_has_one_share_of_the_roof_on_its_page_and_in_a_program(fleet, o
     ]
     on_page = client.get(study.get_absolute_url()).context["position"]
     assert (ranked.position.share, ranked.position.level) == (on_page.share, "l1")
+
+
+@pytest.mark.parametrize(
+    ("instructions", "used", "share"),
+    [
+        (None, "float16", 4),
+        ("tensor_float16", "tensor_float16", 0.5),
+        ("tensor_float8", "tensor_float8", 0.25),
+    ],
+)
+def test_the_binarys_instructions_choose_the_peak(instructions, used, share):
+    placer = Placer(Study(workload={"precision": "float16", "working_set_bytes": 1e6}))
+    placer.roofs = [Roof(0, {"float16": 100e3, "tensor_float16": 800e3}, {"dram": 3000.0})]
+    figures = {"tensor_precision": instructions} if instructions else {}
+    position = placer.place(Trial(figures=figures, flops=400e9, bytes=1e6), 1.0)
+    assert (position.precision, position.share) == (used, pytest.approx(share))
+    assert ("2 times the tensor_float16" in position.note) == (used == "tensor_float8")
