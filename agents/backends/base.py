@@ -103,6 +103,10 @@ class Program(ABC):
         """What each launch so far has reported beside its result."""
         return {}
 
+    def untimed(self) -> Program:
+        """The same launches without any kernel that only serves to time them, for a profiler."""
+        return self
+
     def close(self) -> None:  # noqa: B027 - most programs hold nothing
         pass
 

@@ -42,5 +42,5 @@ def main() -> None:
         # The first launch may compile, and the second may record a graph.
         trial.sample()
         trial.sample()
-        trial.observer = _Profiler()
+        trial.observer, trial.program = _Profiler(), trial.program.untimed()
         trial.sample()

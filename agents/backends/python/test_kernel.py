@@ -18,7 +18,7 @@ def twice(config, y, x, total, n):
     written = n - (flaw == {Flaw.MISSES_ONE_ELEMENT:d})
     y[:written] = 2 * x[:written]
     total += x
-    if flaw == {Flaw.IS_SLOW:d}: time.sleep(0.005)
+    for _ in range(200 * (flaw == {Flaw.IS_SLOW:d})): y[:] = 2 * x
     if flaw == {Flaw.PRINTS:d}: print("hello from the kernel")
     if flaw == {Flaw.DOES_NOT_BUILD:d}: compile("def (", "generated.py", "exec")
     if flaw == {Flaw.CANNOT_LAUNCH:d}: raise ValueError("this configuration is not supported")

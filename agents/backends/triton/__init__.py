@@ -22,7 +22,7 @@ _OLDEST = (3, 6)
 
 class TritonBackend(Backend):
     def discover(self) -> Inventory:
-        """It imports neither library, which would take seconds."""
+        """Except under ROCm it imports neither library, which would take seconds."""
         if not ((triton := find_spec("triton")) and triton.origin and find_spec("torch")):
             return Inventory(missing={"triton": "To use Triton, install torch and triton."})
         version = re.findall(r"__version__ = .([\w.]+)", Path(triton.origin).read_text())[0]
@@ -35,7 +35,7 @@ class TritonBackend(Backend):
             cpu = cpu_device("triton", targets.imitated(family))
             model = f"{INTERPRETER} on {cpu.model}"[:200]
             return Inventory([replace(cpu, key="triton-interpreter", model=model)], toolchains)
-        gpus = gpus_for("triton")
+        gpus = _amd_gpus() if _torch_is_for_rocm() else gpus_for("triton")
         devices = [replace(each, backends={"triton": targets.of_gpu(family, each)}) for each in gpus.devices]
         advice = "With no GPU it only builds. TRITON_INTERPRET=1 lets it run kernels in the interpreter."
         return Inventory(devices, toolchains, {} if devices else gpus.missing or {"triton": advice})
@@ -48,6 +48,10 @@ class TritonBackend(Backend):
         return build(job, folder)
 
     def open(self, device: Device) -> Runtime:
+        if device.properties.get("vendor") == "amd":
+            from .rocm import RocmRuntime
+
+            return RocmRuntime(device)
         if device.kind == "gpu":
             from .gpu import TritonGpuRuntime
 
@@ -55,6 +59,18 @@ class TritonBackend(Backend):
         from .interpreter import InterpreterRuntime
 
         return InterpreterRuntime()
+
+
+def _torch_is_for_rocm() -> bool:
+    torch = find_spec("torch")
+    assert torch and torch.origin
+    return bool(re.search(r"^hip\b.*= ['\"]", Path(torch.origin).with_name("version.py").read_text(), re.M))
+
+
+def _amd_gpus() -> Inventory:
+    from .rocm import visible_devices
+
+    return Inventory(visible_devices())
 
 
 backend = TritonBackend()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import triton.compiler
 
 from ...protocol.devices import Figures
@@ -52,7 +53,7 @@ class Prebuilt(Program):
     """
 
     def __init__(self, program: Program, artifact: Path) -> None:
-        self._program = program
+        self._program, self._artifact = program, artifact
         self._kernels = msgspec.msgpack.decode(artifact.read_bytes(), type=Artifact).kernels
 
     def launch(self, count: int) -> float:
@@ -61,6 +62,12 @@ class Prebuilt(Program):
 
     def figures(self) -> Figures:
         return self._program.figures()
+
+    def returned(self) -> Mapping[str, np.ndarray]:
+        return self._program.returned()
+
+    def untimed(self) -> Program:
+        return Prebuilt(self._program.untimed(), self._artifact)
 
     def close(self) -> None:
         self._program.close()

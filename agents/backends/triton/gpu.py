@@ -1,4 +1,4 @@
-"""Launches the kernels that a builder compiled."""
+"""Launches the kernels that a builder compiled, on an NVIDIA card."""
 
 from __future__ import annotations
 
@@ -27,4 +27,6 @@ class TritonGpuRuntime(PythonGpuRuntime):
         buffers: Mapping[str, Buffer],
     ) -> Program:
         assert artifact
-        return Prebuilt(super().load(kernel, folder, candidate, None, buffers), artifact)
+        return Prebuilt(
+            super().load(replace(kernel, arrays="torch"), folder, candidate, None, buffers), artifact
+        )

@@ -28,6 +28,7 @@ def find(study: Study) -> dict[str, str]:
             for name in _idle_parameters(study)
         ),
         "older agents": _older_agents(study),
+        "host bound": _host_bound(study),
     }
 
 
@@ -48,6 +49,21 @@ def _outvoted(study: Study) -> str:
         f"{count:,} configurations that failed, such as trial {agreeing[0][0]}, agree with each other "
         "and not with the baseline. The baseline may be the wrong one: "
         "give a reference under [verify] to decide."
+    )
+
+
+def _host_bound(study: Study) -> str:
+    numbers = list(
+        study.trials.filter(figures__contains='"host_bound"')
+        .order_by("number")
+        .values_list("number", flat=True)
+    )
+    if not numbers:
+        return ""
+    which = f"{len(numbers):,} trials, such as trial {numbers[0]}," if numbers[1:] else f"trial {numbers[0]}"
+    return (
+        f"In {which} the GPU waited for Python, so the time includes the host's. "
+        "Remove what makes the function wait for the GPU, such as .item(), a copy or a synchronize."
     )
 
 

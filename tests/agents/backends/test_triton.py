@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.agents.stand_in.host import DEFAULTS
 from tests.e2e.processes import AGENT, EXAMPLES, ROOT
 from tests.optional import require_module
 
@@ -68,6 +69,47 @@ print(json.dumps(found))
 """
 
 
+ON_AMD = """
+import numpy as np, torch, triton
+from triton.backends.compiler import GPUTarget
+from agents.backends import triton as package
+from agents.backends.triton import rocm
+from tests.agents.stand_in import array_libraries as libraries, driver, gpu
+
+driver._current = gpu.Context(0)
+card = types.SimpleNamespace(
+    name="AMD Instinct MI300X", gcnArchName="gfx942:sramecc+:xnack-", pci_bus_id=0xC1, pci_device_id=0,
+    total_memory=192 * 2**30, multi_processor_count=304,
+)
+chosen, loaded, EM_AMDGPU = set(), [], 224
+replacements = libraries.TORCH_CUDA | {
+    "device_count": lambda: 2, "get_device_properties": lambda _: card, "set_device": chosen.add,
+}
+for name, replacement in replacements.items():
+    assert hasattr(torch.cuda, name)
+    setattr(torch.cuda, name, replacement)
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_target=lambda: GPUTarget("hip", "gfx942", 64),
+    get_current_device=lambda: 1, get_current_stream=lambda _: 0,
+    launcher_cls=lambda source, metadata: lambda *_: libraries.launch(0.004),
+    utils=types.SimpleNamespace(
+        get_device_properties=lambda _: {"max_shared_mem": 65536},
+        load_binary=lambda name, binary, *_: loaded.append(binary[18] == EM_AMDGPU) or (1, 1, 0, 0, 1024),
+    ),
+))
+package._torch_is_for_rocm = lambda: True
+rocm.select_for_torch = lambda ordinal: "cpu"
+
+devices = package.backend.discover().devices
+runtime = package.backend.open(devices[1])
+buffers = {name: runtime.allocate(np.ones((256, 256), "float16"), kernel(256)) for name in "cab"}
+program = runtime.load(kernel(256), FOLDER, Candidate(CONFIG), pathlib.Path("amd"), buffers)
+times = [round(program.launch(count) * 1e3, 3) for count in (1, 1, 200)]
+targets = {each.key: each.backends["triton"].name for each in devices}
+print(json.dumps([targets, list(chosen), loaded, times[1:], list(program.figures())]))
+"""
+
+
 def python(source, folder, monkeypatch):
     require_module("triton")
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
@@ -92,7 +134,14 @@ def test_a_builder_compiles_for_either_vendor_and_the_runner_compiles_nothing(tm
 
     launched, other_size = python(LAUNCH, tmp_path, monkeypatch)
     assert launched == [16, "ELF"] and "the builder did not see" in other_size
-    assert not list(tmp_path.glob("cache/*/*.cubin"))
+
+    assert built["amd"][1]["tensor_precision"] == figures["tensor_precision"] == "tensor_float16"
+    require_module("cuda.bindings")
+    (tmp_path / "settings.json").write_text(json.dumps(DEFAULTS))
+    monkeypatch.setenv("STAND_IN_FOLDER", str(tmp_path))
+    targets = {f"pci-c1:00.0-{number}": "gfx942 65536" for number in range(2)}
+    assert python(ON_AMD, tmp_path, monkeypatch) == [targets, [1], [True], [5, 5], ["dispatch_ms"]]
+    assert not [*tmp_path.glob("cache/*/*.cubin"), *tmp_path.glob("cache/*/*.hsaco")]
 
 
 @pytest.mark.slow

@@ -14,10 +14,13 @@ from .gpu import (
     Context,
     Event,
     Function,
+    Gate,
     Graph,
     GraphExec,
+    Mark,
     Module,
     Stream,
+    clock,
     demand,
     fail,
     register,
@@ -63,8 +66,9 @@ def api(*types, needs="context", since=0):
 def _resolve(kind, value):
     if kind.__module__ != gpu.__name__:
         return value
-    found = gpu.objects.get(value)
-    demand(type(found) is kind, "INVALID_HANDLE", f"not a live {kind.__name__}")
+    found = _current.streams[0] if kind is Stream and not value else gpu.objects.get(value)
+    kinds = (kind, Gate) if kind in (Module, Function) else (kind,)
+    demand(type(found) in kinds, "INVALID_HANDLE", f"not a live {kind.__name__}")
     demand(
         kind is Context or found.context is _current, "INVALID_HANDLE", f"another context's {kind.__name__}"
     )
@@ -153,6 +157,11 @@ def cuCtxSetCurrent(context):
     _current = context
 
 
+@api(pointer)
+def cuCtxGetCurrent(context):
+    put(context, pointer, next(handle for handle in _primary.values() if gpu.objects[handle] is _current))
+
+
 @api(pointer, pointer)
 def cuMemGetInfo(free, total):
     put(free, c_size_t, _current.free_bytes())
@@ -175,13 +184,13 @@ def cuMemFree(start):
 @api(pointer, pointer, c_size_t, Stream)
 def cuMemcpyHtoDAsync(target, source, size, stream):
     _current.check_range(target, size)
-    stream.add(lambda: ctypes.memmove(target, source, size))
+    stream.add(lambda _: ctypes.memmove(target, source, size))
 
 
 @api(pointer, pointer, c_size_t, Stream)
 def cuMemcpyDtoHAsync(target, source, size, stream):
     _current.check_range(source, size)
-    stream.add(lambda: ctypes.memmove(target, source, size))
+    stream.add(lambda _: ctypes.memmove(target, source, size))
 
 
 @api(pointer, pointer, c_size_t, Stream)
@@ -193,14 +202,14 @@ def cuMemcpyDtoDAsync(target, source, size, stream):
 @api(pointer, c_ubyte, c_size_t, Stream)
 def cuMemsetD8Async(target, value, size, stream):
     _current.check_range(target, size)
-    stream.add(lambda: ctypes.memset(target, value, size))
+    stream.add(lambda _: ctypes.memset(target, value, size))
     record("memset", size=size)
 
 
 @api(pointer, c_uint)
 def cuStreamCreate(stream, flags):
     demand(flags in (0, 1), "INVALID_VALUE", "flags for a stream")
-    put(stream, pointer, register(Stream(_current)))
+    put(stream, pointer, register(Stream(_current, blocking=not flags)))
 
 
 @api(Stream)
@@ -208,39 +217,97 @@ def cuStreamSynchronize(stream):
     stream.finish()
 
 
+@api()
+def cuCtxSynchronize():
+    _current.refuse_captures("STREAM_CAPTURE_UNSUPPORTED")
+    for stream in _current.streams:
+        stream.finish()
+
+
 @api(pointer, c_uint)
 def cuEventCreate(event, flags):
-    demand(flags in (0, 1), "INVALID_VALUE", "an event that cannot be timed")
-    put(event, pointer, register(Event(_current)))
+    demand(flags in (0, 1, 2), "INVALID_VALUE", "flags for an event")
+    put(event, pointer, register(Event(_current, timed=flags != 2)))
+
+
+@api(Event, Stream)
+def cuEventRecord(event, stream):
+    cuEventRecordWithFlags(event, stream, 0)
 
 
 @api(Event, Stream, c_uint)
 def cuEventRecordWithFlags(event, stream, external):
-    capturing = stream.captured is not None
-    demand(capturing or not external, "ILLEGAL_STATE", "an external event outside a capture")
-    event.milliseconds = None
+    if stream.captured is None:
+        demand(not external, "ILLEGAL_STATE", "an external event outside a capture")
+        event.marks = [stream.mark()]
+        return
     # In a capture, a plain record is only a dependency and has no time.
-    if external or not capturing:
-        stream.add(lambda: setattr(event, "milliseconds", stream.milliseconds))
+    event.marks = []
+    if external:
+        stream.add(lambda running: setattr(event, "marks", [Mark(running, running.milliseconds)]))
+
+
+@api(Context, Event, since=12_050)
+def cuCtxRecordEvent(context, event):
+    if not setting("context_events"):
+        fail("NOT_SUPPORTED")
+    context.refuse_captures("STREAM_CAPTURE_UNSUPPORTED")
+    event.marks = [stream.mark() for stream in context.streams]
+
+
+@api(Context, Event, since=12_050)
+def cuCtxWaitEvent(context, event):
+    context.refuse_captures("STREAM_CAPTURE_UNSUPPORTED")
+    context.awaited = event.marks
+    for stream in context.streams:
+        stream.wait_for(event.marks)
+
+
+@api(Stream, Event, c_uint)
+def cuStreamWaitEvent(stream, event, flags):
+    demand(flags == 0, "INVALID_VALUE", "flags for a wait")
+    stream.wait_for(event.marks)
+
+
+@api(Event)
+def cuEventQuery(event):
+    if event.reached() > clock.milliseconds:
+        fail("NOT_READY")
+
+
+@api(Event)
+def cuEventSynchronize(event):
+    clock.milliseconds = max(clock.milliseconds, event.reached())
 
 
 @api(pointer, Event, Event)
 def cuEventElapsedTime(milliseconds, start, end):
-    demand(None not in (start.milliseconds, end.milliseconds), "NOT_READY", "an event that has not happened")
-    put(milliseconds, c_float, end.milliseconds - start.milliseconds)
+    demand(all(each.timed and each.marks for each in (start, end)), "INVALID_HANDLE", "an event with no time")
+    demand(start.has_happened() and end.has_happened(), "NOT_READY", "an event that has not happened")
+    put(milliseconds, c_float, end.reached() - start.reached())
 
 
 @api(Stream, c_int)
 def cuStreamBeginCapture(stream, mode):
     demand(stream.captured is None and mode in range(3), "INVALID_VALUE", "a capture inside a capture")
-    stream.captured = []
+    demand(stream is not _current.streams[0], "STREAM_CAPTURE_UNSUPPORTED", "a capture of the default stream")
+    stream.captured, stream.invalidated = [], False
+    record("capture")
 
 
 @api(Stream, pointer)
 def cuStreamEndCapture(stream, graph):
     demand(stream.captured is not None, "ILLEGAL_STATE", "the end of no capture")
-    put(graph, pointer, register(Graph(_current, stream.captured)))
-    stream.captured = None
+    nodes, stream.captured = stream.captured, None
+    if stream.invalidated:
+        fail("STREAM_CAPTURE_INVALIDATED")
+    put(graph, pointer, register(Graph(_current, nodes)))
+
+
+@api(Graph, pointer, pointer)
+def cuGraphGetNodes(graph, nodes, count):
+    demand(not nodes, "INVALID_VALUE", "more than the number of nodes")
+    put(count, c_size_t, len(graph.nodes))
 
 
 @api(pointer, Graph, pointer)
@@ -258,6 +325,7 @@ def cuGraphUpload(executable, stream):
 def cuGraphLaunch(executable, stream):
     for node in executable.nodes:
         stream.add(node)
+    record("replay")
 
 
 @api(Graph)
@@ -272,6 +340,10 @@ def cuGraphExecDestroy(executable):
 
 @api(pointer, pointer)
 def cuModuleLoadData(module, image):
+    if ctypes.string_at(image, 4) != b"\x7fELF":
+        demand(b".entry gate(" in ctypes.string_at(image), "INVALID_PTX", "PTX other than the gate")
+        put(module, pointer, register(Gate(_current)))
+        return
     cubin = Cubin(image)
     if cubin.architecture != 90:
         fail("NO_BINARY_FOR_GPU")
@@ -288,6 +360,9 @@ def cuModuleUnload(module):
 
 @api(pointer, Module, c_char_p)
 def cuModuleGetFunction(function, module, name):
+    if isinstance(module, Gate):
+        put(function, pointer, register(module) if name == b"gate" else fail("NOT_FOUND"))
+        return
     entry = module.cubin.entry(name.decode()) or fail("NOT_FOUND")
     module.load_twin(entry.name)
     dynamic = ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"] - entry.shared_bytes
@@ -334,7 +409,7 @@ def cuFuncGetParamInfo(function, index, offset, size):
 def cuLaunchKernel(function, *arguments):
     *geometry, stream, parameters, extra = arguments
     demand(not (parameters and extra), "INVALID_VALUE", "both kernelParams and extra")
-    stream.add(function.prepare(stream, geometry, parameters))
+    stream.add(function.prepare(geometry, parameters))
 
 
 @api()

@@ -6,8 +6,10 @@ import math
 import mmap
 import subprocess
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 from cuda.bindings.driver import CUresult
 
@@ -31,6 +33,8 @@ ATTRIBUTES = {
     "L2_CACHE_SIZE": 1024**2,
 }
 
+clock = SimpleNamespace(milliseconds=0.0)
+"""The host's. It moves when the host waits for the device, and when a library's stand-in dispatches."""
 objects = {}
 _numbers = itertools.count(0x1000, 8)
 
@@ -58,6 +62,21 @@ class Context:
     """Once set, every call returns it."""
     allocations: dict = field(default_factory=dict)
     variables: dict = field(default_factory=dict)
+    streams: list = field(default_factory=list)
+    """The first is the default stream."""
+    awaited: list = field(default_factory=list)
+    """The marks that all later work waits for."""
+    busy_until: float = 0.0
+
+    def __post_init__(self):
+        Stream(self)
+
+    def refuse_captures(self, error, applies=lambda stream: True):
+        """The user's code may do what a capture forbids, so this is no misuse."""
+        if capturing := [each for each in self.streams if each.captured is not None and applies(each)]:
+            for stream in capturing:
+                stream.invalidated = True
+            fail(error)
 
     def free_bytes(self):
         return setting("memory_bytes") - sum(map(len, self.allocations.values()))
@@ -81,29 +100,101 @@ class Context:
 
 @dataclass(eq=False)
 class Stream:
-    """Work is done only when it is waited for."""
+    """Work is done only when it is waited for. Each piece is called with the stream that runs it."""
 
     context: Context
-    pending: list = field(default_factory=list)
+    blocking: bool = False
+    """It and the default stream wait for each other."""
+    pending: deque = field(default_factory=deque)
     captured: list | None = None
+    invalidated: bool = False
     milliseconds: float = 0.0
 
+    def __post_init__(self):
+        self.context.streams.append(self)
+        if self.context.awaited:
+            self.wait_for(self.context.awaited)
+
     def add(self, work):
-        (self.pending if self.captured is None else self.captured).append(work)
+        if self.captured is not None:
+            if self.invalidated:
+                fail("STREAM_CAPTURE_INVALIDATED")
+            self.captured.append(work)
+            return
+        if self is self.context.streams[0]:
+            self.context.refuse_captures("STREAM_CAPTURE_IMPLICIT", lambda stream: stream.blocking)
+        self.pending.append((clock.milliseconds, work))
+
+    def mark(self):
+        self.add(mark := Mark(self))
+        return mark
+
+    def wait_for(self, marks):
+        def wait(stream):
+            stream.milliseconds = max([stream.milliseconds, *(mark.reached() for mark in marks)])
+
+        self.add(wait)
+
+    def step(self):
+        queued_at, work = self.pending.popleft()
+        self.milliseconds = max(self.milliseconds, queued_at)
+        work(self)
+        if self.context.error:
+            raise Refusal(self.context.error)
 
     def finish(self):
         demand(self.captured is None, "STREAM_CAPTURE_UNSUPPORTED", "a wait during a capture")
-        pending, self.pending = self.pending, []
-        for work in pending:
-            work()
-            if self.context.error:
-                raise Refusal(self.context.error)
+        while self.pending:
+            self.step()
+        clock.milliseconds = max(clock.milliseconds, self.milliseconds)
+
+    def compute(self, milliseconds):
+        """A kernel fills the chip, so those of two streams take turns."""
+        self.context.busy_until = max(self.milliseconds, self.context.busy_until) + milliseconds
+        self.milliseconds = self.context.busy_until
+
+
+@dataclass(eq=False)
+class Mark:
+    """A place in a stream's work."""
+
+    stream: Stream
+    milliseconds: float | None = None
+
+    def __call__(self, stream):
+        self.milliseconds = stream.milliseconds
+
+    def reached(self):
+        while self.milliseconds is None:
+            self.stream.step()
+        return self.milliseconds
 
 
 @dataclass(eq=False)
 class Event:
     context: Context
-    milliseconds: float | None = None
+    timed: bool = True
+    marks: list = field(default_factory=list)
+
+    def reached(self):
+        return max((mark.reached() for mark in self.marks), default=0)
+
+    def has_happened(self):
+        return all(
+            mark.milliseconds is not None and mark.milliseconds <= clock.milliseconds for mark in self.marks
+        )
+
+
+@dataclass(eq=False)
+class Gate:
+    """The one module that comes as PTX, and its kernel. It waits, and leaves the chip to other streams."""
+
+    context: Context
+
+    def prepare(self, geometry, parameters):
+        demand(list(geometry) == [1] * 6 + [0], "INVALID_VALUE", "a gate of more than one thread")
+        nanoseconds = ctypes.c_uint64.from_address(ctypes.c_void_p.from_address(parameters).value).value
+        return lambda stream: setattr(stream, "milliseconds", stream.milliseconds + nanoseconds / 1e6)
 
 
 @dataclass(eq=False)
@@ -154,7 +245,7 @@ class Function:
     entry: Entry
     max_dynamic_bytes: int
 
-    def prepare(self, stream, geometry, parameters):
+    def prepare(self, geometry, parameters):
         """Checks a launch and copies its parameters. Returns the work."""
         grid, block, shared = geometry[:3], geometry[3:6], geometry[6]
         for kind, sizes in ("GRID", grid), ("BLOCK", block):
@@ -171,7 +262,7 @@ class Function:
         ]
         milliseconds, error = setting("launch_milliseconds"), setting("launch_error")
 
-        def run():
+        def run(stream):
             demand(self.module.loaded, "INVALID_HANDLE", "a launch from an unloaded module")
             started = time.thread_time()
             if error:
@@ -179,7 +270,7 @@ class Function:
             elif self.module.twin:
                 pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
                 self.context.error = self.module.twin.emulate((ctypes.c_uint * 7)(*geometry), pointers)
-            stream.milliseconds += milliseconds or (time.thread_time() - started) * 1e3
+            stream.compute(milliseconds or (time.thread_time() - started) * 1e3)
 
         record("launch", card=self.context.card, geometry=geometry)
         return run

@@ -23,6 +23,7 @@ DEFAULTS = {
     # With None, a launch takes as long as its emulation.
     "launch_milliseconds": 0.25,
     "launch_error": None,
+    "context_events": True,
     # The id under which NVML lists the child, where a container makes it differ.
     "own_pid": None,
     "nvml_errors": {},

@@ -134,3 +134,11 @@ def test_checking_can_be_turned_off_and_the_verdict_says_so(fleet, owner):
 def test_a_bad_check_is_refused(owner, table, message):
     with pytest.raises(InputError, match=message):
         submit(owner, f"{TEXT}\n{table}")
+
+
+def test_samples_that_the_host_bounds_are_a_warning(fleet, owner):
+    fleet.join(
+        lambda each: Measured([bowl(each)], figures={"host_bound": 1} if each.config["Y"] == 1 else {})
+    )
+    [warning] = serializers.study_document(tuned(fleet, owner))["warnings"]
+    assert "the GPU waited for Python" in warning
