@@ -64,14 +64,17 @@ def options_from(templates: Iterable[str], names: Mapping[str, Value]) -> tuple[
     """Compiler options. One that is only a placeholder may stand for several, or for none."""
     options: list[str] = []
     for template in templates:
-        defines = template.startswith("-D") or options[-1:] == ["-D"]
-        option = substitute(template, as_in_c(names) if defines else names)
+        option = substitute(template, as_in_c(names) if is_definition(template, options) else names)
         options += (
             shlex.split(option)
             if template == f"{{{template[1:-1]}}}" and template[1:-1] in names
             else [option]
         )
     return tuple(option for option in options if option.strip())
+
+
+def is_definition(option: str, before: list[str]) -> bool:
+    return option.startswith("-D") or before[-1:] == ["-D"]
 
 
 def as_in_c(names: Mapping[str, Value]) -> dict[str, Value]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from tuner.errors import InputError
-from tuner.files.paths import present_path
+from tuner.files.paths import present_path, read_path
 from tuner.files.stores import read_file
 from tuner.files.toml_document import Entry
 from tuner.formats.recording import read_recording
@@ -113,16 +113,31 @@ def read_space(path: str | os.PathLike[str]) -> Space:
 
 
 def checked_space(path: str | os.PathLike[str], sizes: Mapping[str, Size]) -> tuple[Space, str]:
-    """The space of a file that can be tuned. A T1 file that cannot gives its space and the reason."""
+    """The space of a file that can be tuned. A T1 file that cannot gives its space and the reason.
+
+    So does a problem file that lies apart from its sources.
+    """
     try:
         return parse_problem(load_problem(path), sizes).space, ""
     except InputError as error:
         file = Path(path)
         if sizes or is_recording(file.name, data := read_file(file)):
             raise
-        if not is_t1(problem_text(data, file.name), file.name):
+        text = problem_text(data, file.name)
+        if not (is_t1(text, file.name) or _has_no_sources(file, text)):
             raise
-        return read_t1_space(data, file.name), str(error)
+        return read_space(file), str(error)
+
+
+def _has_no_sources(file: Path, text: str) -> bool:
+    """Beside a file of the same kind, a source that is missing has rather been misspelt."""
+    root = open_problem(text, file.name)[0]
+    if root["root"].present or not root["source"].present:
+        return False
+    suffix = PurePosixPath(read_path(root["source"])).suffix.lower()
+    source = file.parent / read_path(root["source"])
+    near = [*file.parent.glob("*"), *file.parent.glob("*/*"), *source.parent.glob("*")]
+    return not any(each.suffix.lower() == suffix or each.stem == source.stem != file.stem for each in near)
 
 
 def _name(entry: Entry, file_name: str) -> str:

@@ -91,6 +91,14 @@ def test_a_space_is_refused_where_tuning_would_be(tmp_path):
     assert space.count() == 2 and "KernelSpecification: missing" in obstacle
 
 
+def test_a_problem_file_alone_is_counted_but_a_misspelt_source_is_refused(tmp_path):
+    space, obstacle = checked_space(path := write(tmp_path, {"p.toml": MATMUL}), {})
+    assert space.count() > 1 and '"matmul.c" is missing' in obstacle
+    (tmp_path / "other.c").touch()
+    with pytest.raises(InputError, match="is missing"):
+        checked_space(path, {})
+
+
 def test_a_source_becomes_utf8_and_other_files_are_untouched():
     upload = {"matmul.c": "// é\r\n".encode("utf-16"), "table.bin": b"\xff\r\n"}
     files = prepare_files("p.toml", f'files = ["table.bin"]\n{MATMUL}'.encode(), upload).files

@@ -67,6 +67,15 @@ def test_a_configuration_decides_the_build_and_the_call():
     assert call.scalars == {"p.on": 1, "p.z.real": 1, "p.z.imag": 2, "p.dims[0]": 8, "p.dims[1]": 16}
 
 
+@pytest.mark.parametrize(
+    "options",
+    [["-DA={NULL}"], ["-DA={E}"], ["-D", "A={FLT_MAX}"], ["-DZERO=0", "-DA={ZERO}"], ["-DA={1, 2}"]],
+)
+def test_braces_that_belong_to_c_stay_in_an_option(options):
+    problem = read(changed(TEXT, '["-DN={n}", "{MORE}", "-D", "ON={ON}"]', json.dumps(options)), FILES)
+    assert problem.call(problem.baseline).compiler_options == tuple(options)
+
+
 def test_a_computed_macro():
     text = changed(TEXT, '"{TILE} * {n}"', '{ value = "ceil_div(20, TILE) if n == 8 else [n]" }')
     problem = read(text, FILES)
@@ -122,6 +131,7 @@ def test_a_file_of_structs(dtype, fault):
         ('compiler = "{CC}"', 'compiler = "/opt/cc"', 4, "give no path"),
         ('compiler = "{CC}"', 'compiler = "{CC}-{TILE}"', 4, "at most one parameter"),
         ("-DN={n}", "-DN={nn}", 5, '"nn" is not a parameter or a size'),
+        ("-DN={n}", "-O{E}", 5, '"E" is not a parameter or a size'),
         ("b c'", "b c", 5, "has a quote that is not closed"),
         ('["lib"]', '["lib/*.c"]', 6, 'no file matches "lib/*.c"'),
         ('files = ["lib"]', 'root = "lib"', 6, "a folder above the problem file"),

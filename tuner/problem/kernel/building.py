@@ -11,6 +11,7 @@ from tuner.messages import quote
 from tuner.problem import placeholders
 from tuner.problem.backends import BACKENDS, Traits
 from tuner.problem.command import read_environment
+from tuner.problem.kernel.references import mentions
 from tuner.problem.keys import MISPLACED
 from tuner.problem.model import Problem
 from tuner.problem.parameters import BREAKS_DEFINE, IDENTIFIER, IDENTIFIER_RULE
@@ -23,6 +24,7 @@ CPP_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C", ".hpp")
 _C_NAME = r"[A-Za-z_]\w*+"
 _CPP_NAME = rf"(::)?{_C_NAME}(::{_C_NAME})*+( ?<[\w :,<>*+\-/%()&.]*>)?"
 _TOOL_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,59}", re.ASCII)
+_STANDARD_CONSTANT = re.compile(r"NULL|nullptr|true|false|NAN|INFINITY|M_\w+|[A-Z\d]+_(MIN|MAX|EPSILON)")
 _COMMENT = re.compile(rb"//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _AGENTS_VARIABLE = re.compile(r"RIDGETUNE_.*|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|TMPDIR")
 
@@ -54,7 +56,7 @@ def with_build(problem: Problem, root: Entry, files: Mapping[str, bytes]) -> Pro
         entry=entry,
         source=source,
         sources=sources if len(sources) > 1 else (),
-        compiler_options=_options(root["compiler_options"], problem),
+        compiler_options=_options(root["compiler_options"], problem, files),
         compiler=_compiler(root["compiler"], problem),
         macros=_macros(root["macros"], problem),
         interpreter=_tool(root["interpreter"], "interpreter") if root["interpreter"].present else "",
@@ -89,12 +91,22 @@ def _holder(entry: str, sources: tuple[str, ...], files: Mapping[str, bytes]) ->
     return sources[0]
 
 
-def _options(listing: Entry, problem: Problem) -> tuple[str, ...]:
+def _options(listing: Entry, problem: Problem, files: Mapping[str, bytes]) -> tuple[str, ...]:
     values = dict(zip(problem.space.names, problem.space.values, strict=True))
-    options = []
-    for entry in listing.items(MAX_OPTIONS):
-        entry.text()
-        options.append(option := placeholders.read_template(entry, [*values, *problem.sizes]))
+    known = [*values, *problem.sizes]
+    entries = listing.items(MAX_OPTIONS)
+    code = [text for path, text in files.items() if not path.endswith(".npy")]
+    code += [each.text().partition("{")[0].replace("-D", " ", 1).encode() for each in entries]
+    options: list[str] = []
+    for entry in entries:
+        # In a macro's text, braces may be C's own, as in -DSTART={ZERO} or -DNONE={NULL}.
+        defines = placeholders.is_definition(entry.text(), options)
+        in_c = [
+            name
+            for name in placeholders.names_in(entry.text())
+            if defines and (_STANDARD_CONSTANT.fullmatch(name) or mentions(name, code))
+        ]
+        options.append(option := placeholders.read_template(entry, [*known, *in_c]))
         for name in placeholders.names_in(option):
             for value in values.get(name) or [problem.sizes.get(name, "")]:
                 try:

@@ -52,6 +52,11 @@ def headers_of(path: str, text: str, folders: Sequence[str], source: Source) -> 
         yield paths + [each for each in beside if not each.startswith(("/", "..")) and source.has(each)]
 
 
+def mentions(name: str, texts: Iterable[bytes]) -> bool:
+    word = re.compile(rb"\b%s\b" % re.escape(name.encode()))
+    return any(map(word.search, texts))
+
+
 def only_unrolls(name: str, sources: Iterable[bytes]) -> bool:
     """Whether code uses a macro in `#pragma unroll NAME`, and nowhere else."""
     word = re.escape(name.encode())
