@@ -28,7 +28,7 @@ from tuner.formats.results.rows import write_csv
 from tuner.formats.results.t4 import write_t4
 from tuner.messages import quote, suggest
 from tuner.problem import Call
-from tuner.problem.kernel.references import only_unrolls
+from tuner.problem.kernel.references import mentions, only_unrolls
 from tuner.space import Config, Value
 from tuner.space.values import value_key
 
@@ -142,18 +142,31 @@ def _build_of(study: Study, config: Config) -> Call:
     return replace(call, compiler_options=()) if call.compiler_options == problem.compiler_options else call
 
 
+def _defined(study: Study, config: Config) -> Config:
+    """Without the parameters that only name a compiler or whole options: those are no use as macros."""
+    if study.imported or not study.build_need:
+        return config
+    problem = problem_of(study)
+    words = {name for name in config if f"{{{name}}}" in (problem.compiler, *problem.compiler_options)}
+    if words:
+        texts = [content for path, content in files_of(study).files.items() if not path.endswith(".npy")]
+        texts.append(" ".join(map(str, problem.call(config).macros.values())).encode())
+        words = {name for name in words if not mentions(name, texts)}
+    return {name: value for name, value in config.items() if name not in words}
+
+
 def _header_file(study: Study, config: Config, title: str) -> str:
     build = _build_of(study, config)
     command = shlex.join(filter(None, [build.compiler, *build.compiler_options]))
     notes = [f"Build it with: {command}"] if command else []
     unrolls = [name for name, text in build.macros.items() if not text and config.get(name) == 0]
     notes += [f"It was measured without the line #pragma unroll {name}." for name in unrolls]
-    return code.c_header(config | build.macros, " ".join([title, *notes]))
+    return code.c_header(_defined(study, config) | build.macros, " ".join([title, *notes]))
 
 
 def _flags(study: Study, config: Config, title: str) -> str:
     build = _build_of(study, config)
-    return code.compiler_flags(config | build.macros, build.compiler_options)
+    return code.compiler_flags(_defined(study, config) | build.macros, build.compiler_options)
 
 
 def _winner(

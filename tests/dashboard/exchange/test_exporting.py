@@ -130,6 +130,13 @@ def test_the_winner_comes_with_its_macros_compiler_and_options(fleet, owner):
     assert "Build it with: -O3 -DN=100 -lm" in title and lines[-1] == "#define ROWS (4 + 1)"
 
 
+@pytest.mark.parametrize(("source", "macro"), [(b"X Y", ""), (b"X Y MORE", "'-DMORE=-O3 -g' ")])
+def test_a_parameter_that_only_holds_options_is_no_macro_of_the_winner(fleet, owner, source, macro):
+    fleet.join(bowl)
+    text = 'compiler_options = ["{MORE}"]\n' + TEXT.replace("Y = [", 'MORE = ["-O3 -g"]\nY = [')
+    assert text_of(tuned(fleet, owner, text, source, budget=24), "flags") == f"-DX=4 {macro}-DY=3 -O3 -g\n"
+
+
 def test_an_unroll_factor_of_zero_is_exported_as_no_count(fleet, owner):
     fleet.join(bowl)
     text = TEXT.replace("Y = [", "U = [0]\nW = [0]\nY = [")
