@@ -1,6 +1,7 @@
 """The results of studies and suite runs, in words."""
 
 import textwrap
+from collections.abc import Iterator, Sequence
 
 from dashboard.common import units
 from ridgetune.client import Document
@@ -24,6 +25,7 @@ def study_text(study: Document) -> str:
         ("Study", f"{study['study']}, {study['name']} on {study['device']} ({study['origin']})"),
         ("Trials", f"{counts}. {study['stop_reason']}"),
     ]
+    lines += [("", text) for text in _failures(study.get("trials", ()))]
     for title, result in ("Baseline", study["baseline"]), ("Best", study["best"]):
         value = _metrics_text(result.get("metrics")) or units.measurement(result["value"], study["unit"])
         lines.append((title, f"{value}  {units.settings_text(result['config'])}"))
@@ -44,6 +46,14 @@ def study_text(study: Document) -> str:
         lines.append(("Roofline", f"{rates}. {position['advice']} {position['note']}"))
     lines += [("Warning", text) for text in study.get("warnings", ())]
     return plain("\n".join(f"{title:<9} {text}".rstrip() for title, text in lines))
+
+
+def _failures(trials: Sequence[Document]) -> Iterator[str]:
+    """The first of each kind."""
+    first = {each["outcome"]: each for each in reversed(trials) if each["outcome"] != "ok"}
+    for outcome, trial in sorted(first.items()):
+        config, reason = units.settings_text(trial["config"]), textwrap.shorten(trial["reason"], 300)
+        yield f"{outcome}, such as trial {trial['number']} ({config}): {reason}"
 
 
 def _metrics_text(metrics: dict[str, float] | None) -> str:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 _LOG_LINE_SECONDS = 5
+_STANDING_SECONDS = 1.5
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -37,6 +38,7 @@ class Reporter:
         )
         self._task = self._bar.add_task("", total=None)
         self._said = ""
+        self._standing = ("", 0.0)
         self._logged = ("", 0.0)
 
     @contextlib.contextmanager
@@ -48,6 +50,13 @@ class Reporter:
         if text and text != self._said:
             self._console.print(plain(text))
         self._said = text
+
+    def say_if_lasting(self, text: str) -> None:
+        """For why work waits. A reason that is soon gone, such as an agent that is starting, is no news."""
+        if text != self._standing[0]:
+            self._standing = text, time.monotonic()
+        elif time.monotonic() - self._standing[1] > _STANDING_SECONDS:
+            self.say(text)
 
     def progress(self, done: int, total: int, text: str) -> None:
         line = f"{done}/{total} {plain(text)}"

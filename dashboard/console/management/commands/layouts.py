@@ -87,7 +87,7 @@ class Command(submitting.WorkCommand):
             raise CommandError(plain(study["message"] or f"layout study {study['study']} was cancelled"))
 
     def _show(self, study: Document) -> None:
-        self.reporter.say(study["message"])
+        self.reporter.say_if_lasting(study["message"])
         now = [each["name"] for each in study["trials"] if each["outcome"] == "running"]
         best = study["best"] and f"best so far: {study['best']['name']}"
         text = "; ".join(filter(None, [f"running {', '.join(now)}" if now else "", best]))

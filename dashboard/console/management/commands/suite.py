@@ -55,5 +55,5 @@ class Command(submitting.WorkCommand):
             raise CommandError(plain(run["message"] or f"run {run['run']} did not pass ({run['status']})"))
 
     def _show(self, run: Document) -> None:
-        self.reporter.say(run["message"])
+        self.reporter.say_if_lasting(run["message"])
         self.reporter.progress(run["parts_done"], run["parts"], counts_text(run))

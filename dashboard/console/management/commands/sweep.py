@@ -49,7 +49,10 @@ class Command(submitting.WorkCommand):
     def _show(self, sweep: Document) -> None:
         studies = sweep["studies"]
         if all(study["status"] not in ("running", "judging") for study in studies):
-            self.reporter.say(next((each["message"] for each in studies if each["status"] == "waiting"), ""))
+            waiting = (each["message"] for each in studies if each["status"] == "waiting")
+            self.reporter.say_if_lasting(next(waiting, ""))
+        else:
+            self.reporter.say_if_lasting("")
         done, budget = (sum(study[name] for study in studies) for name in ("done", "budget"))
         self.reporter.progress(done, budget, sweep["status"])
 

@@ -1,6 +1,5 @@
 import argparse
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +21,6 @@ from tuner.problem.editing import with_goal
 class Command(submitting.WorkCommand):
     help = "Tune a problem to the end, on this host or on a server."
     resume_command = "ridgetune tune --resume"
-    _first_shown = math.inf
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("problem", nargs="?", help="a problem file, or a recording to replay")
@@ -91,10 +89,7 @@ class Command(submitting.WorkCommand):
             raise CommandError(complaint)
 
     def _show(self, progress: Document) -> None:
-        self._first_shown = min(self._first_shown, time.monotonic())
-        # The first message may date from before the local agent had connected.
-        if time.monotonic() - self._first_shown > 1.5:
-            self.reporter.say(progress["message"])
+        self.reporter.say_if_lasting(progress["message"])
         self.reporter.progress(progress["done"], progress["budget"], summaries.progress_text(progress))
 
 

@@ -1,8 +1,6 @@
 import argparse
 import functools
-import math
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +27,6 @@ class Command(submitting.WorkCommand):
         "Set versions of a kernel against each other: files, git revisions, compilers or options. Exits 1 if "
         "one is wrong or slower than --fail-slower, 2 on bad input, and 125 if there is no verdict."
     )
-    _first_shown = math.inf
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("problem", type=Path, help="the base's problem file")
@@ -130,10 +127,7 @@ class Command(submitting.WorkCommand):
         return result
 
     def _show(self, progress: Document) -> None:
-        self._first_shown = min(self._first_shown, time.monotonic())
-        # The first message may date from before the local agent had connected.
-        if time.monotonic() - self._first_shown > 1.5:
-            self.reporter.say(progress["message"])
+        self.reporter.say_if_lasting(progress["message"])
         self.reporter.progress(progress["done"], progress["total"], "cases")
 
     def _print(self, result: Document) -> None:
