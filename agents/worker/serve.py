@@ -44,6 +44,7 @@ from .progress import Progress
 if TYPE_CHECKING:
     from .bench import Bench
 
+_STARTED_NS = time.time_ns()
 _libc = ctypes.CDLL(None)
 
 
@@ -98,7 +99,10 @@ def _answer(request: Request, progress: Progress) -> Answer:
             raise KernelFailure(Outcome.BUILD_FAILED, f"the binary is larger than {MAX_BLOB_BYTES >> 20} MiB")
         own = f"{folder}/", f"{tempfile.gettempdir()}/"
         read = [each for each in binary.host_files if os.path.isabs(each) and not f"{each}/".startswith(own)]
-        return Compiled(binary.content, clip(binary.log), binary.figures, stamps.take(read, started))
+        # Modules and libraries stay loaded, so any build of this process may have read them.
+        loaded = {each for each in read if each.endswith((".py", ".so"))}
+        taken = stamps.take(loaded, _STARTED_NS) + stamps.take({*read} - loaded, started)
+        return Compiled(binary.content, clip(binary.log), binary.figures, taken)
     bench = _bench()
     if isinstance(request.job, Probe):
         bench.release()

@@ -7,6 +7,7 @@ then specialises each kernel just as it will for the real launch.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,7 @@ from .artifact import Artifact, compiling_with, key_of
 
 _LAUNCHED_FROM = (".json", ".cubin", ".hsaco")
 _run = JITFunction.run
+_OUR_MODULES = frozenset(sys.modules)
 
 
 def build(job: Build, folder: Path) -> Binary:
@@ -62,9 +64,17 @@ def build(job: Build, folder: Path) -> Binary:
         reason = f"{largest.name} needs {shared:,} bytes of shared memory, and the device has {most_shared:,}"
         raise KernelFailure(Outcome.BUILD_FAILED, reason)
     if job.listings:
-        return Binary(msgspec.json.encode(_listings(largest)))
+        return Binary(msgspec.json.encode(_listings(largest)), host_files=_imported_files())
     artifact = Artifact(dict(kernel.for_runner for kernel in launched), job.config)
-    return Binary(msgspec.msgpack.encode(artifact), figures=_facts(largest))
+    return Binary(msgspec.msgpack.encode(artifact), figures=_facts(largest), host_files=_imported_files())
+
+
+def _imported_files() -> tuple[str, ...]:
+    """A kernel, or the code that launches it, may come from a package on the host."""
+    modules = [each for name, each in list(sys.modules.items()) if name not in _OUR_MODULES]
+    # From the dictionary, because lazy modules import things when asked for an attribute.
+    files = (getattr(each, "__dict__", {}).get("__file__") for each in (torch, triton, *modules))
+    return tuple(each for each in files if isinstance(each, str))
 
 
 def _facts(kernel: Any) -> Figures:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import psutil
 import tvm
 from tvm.s_tir import transform
 
@@ -44,7 +46,14 @@ def build(job: Build, folder: Path, linker: str) -> Binary:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "kernel.so")
         library.export_library(str(path), cc=linker, options=_LINK)
-        return Binary(pack(path.read_bytes(), rewrites))
+        return Binary(pack(path.read_bytes(), rewrites), host_files=(linker, *_tvm_libraries()))
+
+
+@cache
+def _tvm_libraries() -> list[str]:
+    """A TVM that is built from source changes without a new version."""
+    mapped = psutil.Process().memory_maps() if sys.platform == "linux" else []
+    return [each.path for each in mapped if Path(each.path).name.startswith("libtvm")]
 
 
 def _target(recorded: dict[str, Any], device: Target) -> Any:

@@ -145,6 +145,19 @@ def test_a_builder_compiles_for_either_vendor_and_the_runner_compiles_nothing(tm
 
 
 @pytest.mark.slow
+def test_a_build_depends_on_the_hosts_modules_that_it_imports(tmp_path, monkeypatch):
+    (tmp_path / "installed.py").write_bytes((EXAMPLES / "matmul_triton" / "matmul.py").read_bytes())
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "matmul.py").write_text("from installed import matmul")
+    source = """
+from agents.backends.triton import backend
+job = Build(kernel(64), CONFIG, Target("", "sm_90 232448"), 60)
+print(json.dumps(backend.build(job, pathlib.Path("job").absolute()).host_files))
+"""
+    assert str(tmp_path / "installed.py") in python(source, tmp_path, monkeypatch)
+
+
+@pytest.mark.slow
 def test_the_selftest_passes_in_the_interpreter(monkeypatch):
     require_module("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")

@@ -83,7 +83,9 @@ def test_a_host_with_no_compiler_only_runs(monkeypatch):
 @shared_loop
 async def test_a_rewritten_weight_is_made_ahead_and_its_result_is_checked(records):
     subject = records(made.rewritten, lambda schedule: (made.rewritten(schedule), made.imprecise(schedule)))
-    [rewrite] = rewrites_in((await build(subject, 1)).content)
+    binary = await build(subject, 1)
+    assert any(b"libtvm" in path for path, _ in binary.stamps)
+    [rewrite] = rewrites_in(binary.content)
     assert (rewrite.position, rewrite.shape) == (1, (2, 32, 4))
     assert_ok(await measure(subject, 1))
     assert_failed(await measure(subject, 2), "wrong_result", "C[")
