@@ -222,8 +222,9 @@ class Connection:
     def plan(self, model: File | Mapping[str, Any], gpu: str = "", **question: Any) -> Document:
         """Ranks the parallel layouts for training a model, as `ridgetune plan --json` does.
 
-        `model` is a preset's name, a `config.json` or its content. The other options are the command's, such
-        as `nodes=4` or `tp=[2, 4]`. `calibrate` names a CSV file of measured runs.
+        `model` is a preset's name, a `config.json` or its content. The other options are those of
+        `POST /api/plan`, such as `nodes=4`, `tp=[2, 4]` or `tokens="1.4T"`. `calibrate` names a CSV file of
+        measured runs, and `nccl_tests` a file or a list of them.
         """
         if isinstance(model, Mapping):
             question["file"] = {"name": "config.json", "text": json.dumps(model)}
@@ -233,6 +234,11 @@ class Connection:
             question["preset"] = str(model)
         if runs := question.pop("calibrate", None):
             question["runs"] = forms.text_file(Path(runs))
+        if logs := question.get("nccl_tests"):
+            question["nccl_tests"] = [
+                each if isinstance(each, Mapping) else forms.text_file(Path(each))
+                for each in (logs if isinstance(logs, list | tuple) else [logs])
+            ]
         route = "plan?dropped=true" if question.pop("dropped", False) else "plan"
         return dict(self._client.post_json(route, {**question, "gpu": gpu}))
 

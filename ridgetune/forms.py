@@ -64,6 +64,7 @@ def opened(file: File) -> BinaryIO:
         raise InputError(f"{file}: {error.strerror}") from None
 
 
-def text_file(path: Path) -> dict[str, str]:
+def text_file(path: Path) -> dict[str, object]:
+    """Its bytes, so that the server finds their encoding as the command does."""
     content = b"".join(transfers.read(path))
-    return {"name": path.name[-200:], "text": content.decode(json.detect_encoding(content), "replace")}
+    return {"name": path.name[-200:], "text": content.decode("latin-1"), "undecoded": True}

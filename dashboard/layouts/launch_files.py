@@ -8,7 +8,7 @@ from django.utils.http import content_disposition_header
 from tuner.errors import InputError
 from tuner.files.bundles import pack
 from tuner.layouts import Job, Layout, launch_settings
-from tuner.layouts.frameworks.flags import FRAMEWORKS, launch_files
+from tuner.layouts.frameworks.flags import FRAMEWORKS, launch_files, usual_framework
 from tuner.layouts.frameworks.launch.settings import plain_name
 
 TITLES = {name: framework.title for name, framework in FRAMEWORKS.items()}
@@ -16,6 +16,7 @@ TITLES = {name: framework.title for name, framework in FRAMEWORKS.items()}
 
 def settings_of(job: Job, layout: Layout, first: str = "") -> list[dict[str, Any]]:
     """For `_settings.html`. After `first` come the frameworks that can run the layout."""
+    first = usual_framework(first, job) if job.lora_rank else first
     written = sorted(
         launch_settings(job, layout).items(), key=lambda each: (each[0] != first, bool(each[1].refusal))
     )

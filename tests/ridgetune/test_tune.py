@@ -14,6 +14,7 @@ import pytest
 import ridgetune
 from tests.e2e.processes import EXAMPLES
 from tests.optional import imported
+from tests.tuner.layouts.test_hardware import output as nccl_output
 
 from .conftest import QUICK
 
@@ -285,3 +286,52 @@ def test_every_public_name_has_a_docstring():
     ]
     methods = [each for each in members if inspect.isfunction(each) or isinstance(each, property)]
     assert len(methods) > 30 and [each for each in public + methods if not inspect.getdoc(each)] == []
+
+
+def test_a_plan_reads_files_as_the_command_does(server, tmp_path):
+    runs, one, two = tmp_path / "runs.csv", tmp_path / "one.log", tmp_path / "two.log"
+    runs.write_text("tp;mbs;status;Größe\r\n2;1;ok;ß\r\n", "cp1252")
+    one.write_text(nccl_output(1, 8, 470.0), "utf-16")
+    two.write_text(nccl_output(2, 8, 190.0))
+
+    found = server.plan("llama3-1b", "H100", tp=[2], calibrate=runs, nccl_tests=[one, two], tokens="1.4T")
+
+    assert 'runs.csv: columns not used: "Größe".' in found["assumptions"]
+    assert (found["cluster"]["link_gbs"], found["cluster"]["network_gbs"]) == (470, 190)
+    assert found["tokens"] == 1.4e12
+    assert server.plan("llama3-1b", "H100", tp=[2], nccl_tests=str(one))["cluster"]["link_gbs"] == 470
+    for content, cause in (b"PK\x03\x04\x14\x00\xff", "workbook"), (b" " * 2**21, "at most"):
+        runs.write_bytes(content)
+        with pytest.raises(ridgetune.InputError, match=cause):
+            server.plan("llama3-1b", "H100", calibrate=runs)
+
+
+def test_a_layout_study(server, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys\nfrom rates import RATES\nprint('rate:', RATES[sys.argv[1]])"
+    )
+    (tmp_path / "rates.py").write_text("RATES = {'1': '850', '2': '1.4K'}")
+    (tmp_path / "layouts.toml").write_text(
+        """
+        command = "false {micro_batch}"
+        model = {layers = 2, hidden = 128, ffn = 512, heads = 2, vocab = 1024}
+        job = {seq = 64, global_batch = 8}
+        cluster = {per_node = 4}
+        space = {micro_batch = [1, 2]}
+        metric = {name = "rate", goal = "maximise"}
+        """
+    )
+
+    study = server.layouts(
+        tmp_path / "layouts.toml",
+        command=["{python}", "train.py", "{micro_batch}"],
+        send=["rates.py"],
+        device="cpu",
+        gpus_per_node=1,
+        launches=2,
+        progress=False,
+    )
+
+    assert (study.best["layout"]["micro_batch"], study.best["value"]) == (2, 1400)
+    assert study.document["launch_limit"] == 2
+    assert server.layouts(study.id).trials == study.trials

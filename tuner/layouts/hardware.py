@@ -45,6 +45,7 @@ class _Card:
     """Whether training libraries still fall short of its rate by more than they do on older cards."""
     per_node: int = 8
     nvlink_domain: int = 0
+    bf16: bool = True
 
 
 # By the name of the datasheet.
@@ -65,8 +66,8 @@ _CARDS = {
     "B300": _Card(268, 0.675, 0.3, 900, 100, recent=True),
     "GB200": _Card(185, 0.68, 0.3, 900, 50, recent=True, per_node=4, nvlink_domain=72),
     "GB300": _Card(277, 0.78, 0.3, 900, 100, recent=True, per_node=4, nvlink_domain=72),
-    "V100 SXM2": _Card(32, 0.8, 0.5, 150, 6.25),
-    "V100 PCIe": _Card(32, 0.8, 0.5, 16, 6.25),
+    "V100 SXM2": _Card(32, 0.8, 0.5, 150, 6.25, bf16=False),
+    "V100 PCIe": _Card(32, 0.8, 0.5, 16, 6.25, bf16=False),
     "L40S": _Card(45, 0.7, 0.7, 32, 12.5),
     "GeForce RTX 4090": _Card(24, 0.95, 0.9, 32, 3.125),
     "Instinct MI250X, one die": _Card(64, 0.75, 0.5, 100, 12.5),
@@ -122,6 +123,11 @@ def usual_nvlink_domain(gpu: str) -> int:
 def usual_gpus_per_node(gpu: str) -> int:
     card = _identify(gpu, None)[1]
     return card.per_node if card else _Card.per_node
+
+
+def lacks_bf16(gpu: str) -> bool:
+    card = _identify(gpu, None)[1]
+    return bool(card and not card.bf16)
 
 
 def describe_cluster(

@@ -1,6 +1,7 @@
 """Bandwidths from the output of `nccl-tests` or `rccl-tests`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tuner.errors import InputError
@@ -61,6 +62,21 @@ def read_nccl_tests(data: bytes, name: str, nvlink_domain: int = 0) -> tuple[dic
         )
     others = sorted({f"{run.test}_perf" for run in runs if run.test not in ("", *_RINGS)})
     return figures, [*notes.values(), *[f"{name}: not used: {', '.join(others)}."] * bool(others)]
+
+
+def read_all_nccl_tests(
+    files: Iterable[tuple[bytes, str]], nvlink_domain: int = 0
+) -> tuple[dict[str, float], list[str]]:
+    """As `read_nccl_tests`, of each file's content and name."""
+    measured: dict[str, float] = {}
+    notes = []
+    for data, name in files:
+        figures, said = read_nccl_tests(data, name, nvlink_domain)
+        if repeated := sorted(measured.keys() & figures.keys()):
+            raise InputError(f"{name}: an earlier file has given {repeated[0]}; give one file for it")
+        measured |= figures
+        notes += said
+    return measured, notes
 
 
 def _runs(text: str) -> list[_Run]:

@@ -70,10 +70,12 @@ class Budget:
         return document | {"layouts": layouts, **vars(self)}
 
 
-def budget_of(tokens: float | None, price: float | None) -> Budget | None:
+def budget_of(tokens: float | str | None, price: float | None) -> Budget | None:
     if tokens is None and price is not None:
         raise InputError("a price needs the number of tokens to train on")
-    return None if tokens is None else Budget(tokens, price)
+    if tokens is None:
+        return None
+    return Budget(token_count(tokens) if isinstance(tokens, str) else tokens, price)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from .frameworks.flags import runnable
 from .frameworks.huggingface import read_config
 from .frameworks.paddle import PaddleFile, paddle_file
 from .frameworks.paddle_history import read_history
-from .hardware import Cluster
+from .hardware import Cluster, lacks_bf16
 from .job import QUANTISED, Job, TrainingRun
 from .planning import Plan, plan
 from .shapes import ModelShape
@@ -60,11 +60,15 @@ class ModelSource:
             imbalance = 1.0
             if self.shape.experts:
                 assumed.append("Tokens are taken to spread evenly over the experts: an imbalance of 1.")
+        elif imbalance > 1 and not self.shape.experts:
+            assumed.append("The imbalance changes nothing, as the model has no experts.")
         shape = self.shape if mtp_layers is None else replace(self.shape, mtp_layers=mtp_layers)
         if shape.mtp_layers and mtp_layers is None:
             assumed.append("Multi-token prediction is trained too, as the model has layers for it.")
         if precision in QUANTISED and cluster.narrow_peaks is None:
             assumed.append(f"The GPU has no datasheet, and is taken to compute in {precision}.")
+        if precision == "bf16" and lacks_bf16(cluster.gpu):
+            assumed.append("This GPU has no bf16, so the figures are fp16's. Choose fp16 before you launch.")
         rank = self.lora_rank if lora_rank is None else lora_rank
         return Job(shape, cluster, seq, global_batch, precision, flash_attention, rank, imbalance), assumed
 

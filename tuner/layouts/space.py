@@ -79,6 +79,10 @@ def layout_space(job: Job, profile: Profile, choices: Choices | None = None) -> 
     return _Builder(job, profile, choices or Choices()).build()
 
 
+def _on_request(dimension: str) -> str:
+    return f"this {dimension} is considered only on request"
+
+
 class _Builder:
     """Dimensions are settled one after another, so that one reason covers all that lies below it."""
 
@@ -188,7 +192,7 @@ class _Builder:
         if model.expert_ffn % etp:
             return f"etp does not divide an expert's {model.expert_ffn} units"
         if etp > 1 and self.choices.etp is None and model.expert_ffn < etp * LEAST_EXPERT_UNITS:
-            return f"a GPU would get under {LEAST_EXPERT_UNITS} units of an expert; ask for it to include it"
+            return f"a GPU would get under {LEAST_EXPERT_UNITS} units of an expert; {_on_request('etp')}"
         return None
 
     def ep_fault(self, tp: int, cp: int, pp: int, etp: int, ep: int) -> str | None:
@@ -206,7 +210,7 @@ class _Builder:
             if recompute == "selective" and self.job.flash_attention:
                 return "flash attention keeps no scores, so selective recompute saves nothing"
             if recompute == "attention":
-                return "few frameworks can recompute the attention block alone; ask for it to include it"
+                return f"few frameworks can recompute the attention block alone; {_on_request('recompute')}"
         return None
 
     def tp_fault(self, tp: int) -> str | None:
@@ -222,7 +226,7 @@ class _Builder:
             if size % tp:
                 return f"tp does not divide the {size} {what}"
         if self.choices.tp is None and tp > 2 * cluster.gpus_per_node:
-            return "tensor parallelism would span more than two nodes; ask for it to include it"
+            return f"tensor parallelism would span more than two nodes; {_on_request('tp')}"
         return None
 
     def sequence_fault(self, tp: int, sequence_parallel: bool) -> str | None:
@@ -234,7 +238,7 @@ class _Builder:
             return "with experts, tensor parallelism needs sequence parallelism"
         if not sequence_parallel and possible and wanted is None:
             return (
-                "sequence parallelism saves memory for nearly the same traffic; ask for it off to include it"
+                "sequence parallelism saves memory for nearly the same traffic, so it is off only on request"
             )
         return None
 
@@ -246,9 +250,7 @@ class _Builder:
         if cp > 1 and self.job.seq % (2 * cp * tp):
             return "2 x cp x tp does not divide the sequence length"
         if cp > 1 and self.choices.cp is None and self.job.seq < cp * LEAST_CONTEXT_TOKENS:
-            return (
-                f"a GPU would get under {LEAST_CONTEXT_TOKENS} tokens of a sequence; ask for it to include it"
-            )
+            return f"a GPU would get under {LEAST_CONTEXT_TOKENS} tokens of a sequence; {_on_request('cp')}"
         return None
 
     def pp_fault(self, tp: int, cp: int, pp: int) -> str | None:
@@ -275,7 +277,7 @@ class _Builder:
         if chunks > slots or 0 in chunk_layers(model.layers, chunks, model.mtp_layers)[1:-1]:
             return "there are more chunks than layers"
         if vpp > 1 and self.choices.vpp is None and -slots % chunks > MOST_IDLE * slots:
-            return "the interleaved chunks would be far from even; ask for this vpp to include it"
+            return f"the interleaved chunks would be far from even; {_on_request('vpp')}"
         return None
 
     def batch_fault(self, tp: int, cp: int, pp: int, vpp: int, micro_batch: int) -> str | None:

@@ -1,7 +1,7 @@
 """A question to the planner, as the page and the API both put it, and its answer."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ninja import Field, Schema
@@ -20,7 +20,7 @@ from tuner.layouts import (
     preset,
 )
 from tuner.layouts.hardware import SPECS, usual_gpus_per_node, usual_nvlink_domain
-from tuner.layouts.nccl_tests import read_nccl_tests
+from tuner.layouts.nccl_tests import read_all_nccl_tests
 from tuner.layouts.sizing import Budget, ChoicesFor, budget_of, sizing_json
 from tuner.layouts.sources import ModelSource, read_model
 from tuner.layouts.space import DIMENSIONS
@@ -59,9 +59,10 @@ class TextFile(Schema):
 
     name: str = Field("the file", max_length=200)
     text: str = Field(max_length=MAX_FILE_BYTES)
+    undecoded: bool = Field(default=False, description="Each character of `text` is one byte of the file.")
 
     def content(self) -> bytes:
-        return self.text.encode(errors="replace")
+        return self.text.encode("latin-1" if self.undecoded else "utf-8", errors="replace")
 
 
 class Question(Schema):
@@ -81,7 +82,9 @@ class Question(Schema):
     nodes: int = 1
     gpus_per_node: int = Field(8, description="If it is left out, a GB200 or GB300 has 4.")
     nvlink_domain: int | None = Field(None, description="GPUs in an NVLink rack.")
-    nccl_tests: TextFile | None = Field(None, description="The output of `all_reduce_perf`.")
+    nccl_tests: TextFile | list[TextFile] | None = Field(
+        None, description="The output of `all_reduce_perf`, in one file or two."
+    )
     memory_gib: float | None = None
     matmul_tflops: float | None = None
     dram_gbs: float | None = None
@@ -94,7 +97,9 @@ class Question(Schema):
     lora_rank: int | None = None
     imbalance: float | None = Field(None, description="Tokens on the busiest expert rank, over the mean.")
     mtp_layers: int | None = None
-    tokens: float | None = Field(None, description="To train on. Each layout then has days and GPU-hours.")
+    tokens: float | str | None = Field(
+        None, description="To train on, such as `1.4T`. Each layout then has days and GPU-hours."
+    )
     price: float | None = Field(None, description="Of one GPU for an hour.")
     fewest_gpus: bool = Field(False, description="Find the smallest cluster on which the job fits.")
     scaling: bool = Field(False, description="Plan on fewer and on more nodes too.")
@@ -119,12 +124,14 @@ class Question(Schema):
 class Reading:
     """A question whose files have been read, and whose runs have been learned from."""
 
-    source: ModelSource
+    source: ModelSource = field(compare=False)
     job: Job
-    model: LayoutCostModel
-    asked: dict[str, list[Any]]
-    budget: Budget | None
-    assumptions: list[str]
+    model: LayoutCostModel = field(compare=False)
+    asked: dict[str, list[Any]] = field(compare=False)
+    budget: Budget | None = field(compare=False)
+    assumptions: list[str] = field(compare=False)
+    key: str
+    """With the job, all that the ranking depends on. Equal readings share their plans."""
 
     @property
     def for_sizing(self) -> tuple[Job, LayoutCostModel, ChoicesFor]:
@@ -148,7 +155,8 @@ def read(user: User, question: Question) -> Reading:
     runs, run_notes = _runs(question.file, question.runs, job) if question.runs else ((), [])
     asked = {name: values for name in DIMENSIONS if (values := getattr(question, name))}
     model = _calibrated(question.framework, runs)
-    return Reading(source, job, model, asked, budget, assumptions + bandwidth_notes + run_notes)
+    key = repr((question.file, question.runs, question.framework, asked, cluster.origins))
+    return Reading(source, job, model, asked, budget, assumptions + bandwidth_notes + run_notes, key)
 
 
 def answer(user: User, question: Question) -> Answer:
@@ -165,9 +173,15 @@ def document(user: User, question: Question, with_dropped: bool) -> dict[str, An
 
 
 def _answer(question: Question, reading: Reading) -> Answer:
-    source = reading.source
-    ranked, remarks = source.plan(reading.job, reading.model, reading.asked, question.top)
-    return Answer(question, ranked, reading.assumptions + remarks, source.paddle is not None, reading.budget)
+    ranked, remarks = _ranked(reading, question.top)
+    from_paddle = reading.source.paddle is not None
+    return Answer(question, ranked, reading.assumptions + remarks, from_paddle, reading.budget)
+
+
+@functools.lru_cache(maxsize=2)
+def _ranked(reading: Reading, top: int) -> tuple[Plan, list[str]]:
+    """Opening a layout, or typing the tokens or a price, asks for the same plan again. A plan is large."""
+    return reading.source.plan(reading.job, reading.model, reading.asked, top)
 
 
 def _cluster(user: User, question: Question) -> tuple[Cluster, list[str]]:
@@ -178,8 +192,10 @@ def _cluster(user: User, question: Question) -> tuple[Cluster, list[str]]:
         question.gpus_per_node if "gpus_per_node" in question.model_fields_set else usual_gpus_per_node(gpu)
     )
     given, domain = {name: getattr(question, name) for name in SPECS}, question.nvlink_domain
-    log, wide = question.nccl_tests, domain or usual_nvlink_domain(gpu)
-    measured, notes = read_nccl_tests(log.content(), log.name, wide) if log else ({}, [])
+    logs = [question.nccl_tests] if isinstance(question.nccl_tests, TextFile) else question.nccl_tests or []
+    measured, notes = read_all_nccl_tests(
+        ((log.content(), log.name) for log in logs), domain or usual_nvlink_domain(gpu)
+    )
     if question.pool:
         return hardware.pool_cluster(pool_id, gpu, question.nodes, per_node, given, measured, domain), notes
     return describe_cluster(

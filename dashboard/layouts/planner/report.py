@@ -20,7 +20,7 @@ def ranking(ranked: Plan, assumptions: list[str], budget: Budget | None) -> list
             f"{name} {getattr(cluster, name):.4g} ({origin})" for name, origin in cluster.origins.items()
         ),
         *assumptions,
-        f"{len(ranked.space.layouts):,} layouts are legal and {ranked.fitting:,} fit, as predicted by the "
+        f"{ranked.fitting:,} of {len(ranked.space.layouts):,} legal layouts fit, as predicted by the "
         f"{model.profile.name} profile" + f" calibrated on {model.runs:,} runs" * bool(model.runs) + ".",
     ]
     rows = [
@@ -42,12 +42,14 @@ def ranking(ranked: Plan, assumptions: list[str], budget: Budget | None) -> list
     elif ranked.frontier:
         leanest = ranked.frontier[0]
         lines.append(f"The leanest, {leanest.layout}, needs {leanest.reserved_gib:,.1f} GiB.")
+    else:
+        lines.append("No layout is legal. The reasons are below.")
     if rows and budget:
         bill = budget.bill(ranked.best[0][0].tokens_per_s_per_gpu, cluster.gpus)
         days, hours, *cost = (" to ".join(map(units.number, each[1:])) for each in bill.values())
         lines += [
             "",
-            f"{budget.tokens:.4g} tokens on the first layout: {days} days, {hours} GPU-hours"
+            f"{budget.tokens:,.0f} tokens on the first layout: {days} days, {hours} GPU-hours"
             + "".join(f", costing {each}" for each in cost)
             + ". Restarts, checkpoints and evaluation come on top.",
         ]
@@ -61,7 +63,7 @@ def fewest(sized: Sized | None) -> list[str]:
     return [
         f"The fewest GPUs that it fits on: {cluster.gpus:,} (--nodes {cluster.nodes} --gpus-per-node "
         f"{cluster.gpus_per_node} --global-batch {sized.job.global_batch}), as {found.layout}, "
-        f"with a {found.fit_chance:.0%} chance."
+        f"which is {found.fit_chance:.0%} sure to fit."
     ]
 
 

@@ -1,5 +1,6 @@
 """The same job on clusters of other sizes, as the planner page shows it."""
 
+import functools
 from typing import Any
 
 from django.http import QueryDict
@@ -8,7 +9,7 @@ from django.urls import reverse
 from dashboard.common.live.pages import changed_query
 from dashboard.common.web import charts
 from tuner.layouts import Job
-from tuner.layouts.sizing import MAX_NODES, efficiencies, fewest_gpus, scaling
+from tuner.layouts.sizing import MAX_NODES, Sized, efficiencies, fewest_gpus, scaling
 
 from .questions import Reading
 
@@ -22,7 +23,7 @@ def context(reading: Reading, query: QueryDict) -> dict[str, Any]:
             query, {**size, "global_batch": job.global_batch, **unselected}
         )
 
-    sizes, fewest, budget = scaling(*reading.for_sizing), fewest_gpus(*reading.for_sizing), reading.budget
+    (sizes, fewest), budget = _planned(reading), reading.budget
     shares = efficiencies(sizes)
     rows = [
         {
@@ -46,6 +47,12 @@ def context(reading: Reading, query: QueryDict) -> dict[str, Any]:
         "most_nodes": MAX_NODES,
         "chart": fitting and _chart(fitting),
     }
+
+
+@functools.lru_cache(maxsize=16)
+def _planned(reading: Reading) -> tuple[dict[int, Sized | None], Sized | None]:
+    """The page asks again whenever a layout is opened, and this takes as long as ten plans."""
+    return scaling(*reading.for_sizing), fewest_gpus(*reading.for_sizing)
 
 
 def _chart(rows: list[dict[str, Any]]) -> charts.Figure:

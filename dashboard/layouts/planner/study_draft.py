@@ -6,6 +6,7 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from tuner.layouts import Job, ModelShape
+from tuner.layouts.frameworks.flags import usual_framework
 from tuner.layouts.frameworks.launch import megatron, paddlenlp
 from tuner.layouts.frameworks.launch.model_config import MODEL_FOLDER
 from tuner.layouts.hardware import SPECS
@@ -23,7 +24,7 @@ _PADDLE = (
 
 
 def study_draft(question: Question, job: Job, framework: str) -> str:
-    """A profile that has no launch files of its own gets Megatron-LM's command and metric."""
+    """A profile that has no launch files of its own gets the usual framework's command and metric."""
     cluster = job.cluster
     # What a pool has measured, the study finds for itself.
     kept = ("given",) if question.pool else ("given", "measured")
@@ -32,7 +33,7 @@ def study_draft(question: Question, job: Job, framework: str) -> str:
         given["nvlink_domain"] = cluster.nvlink_domain
     # A datasheet's name need not be part of the name that a driver reports.
     device = cluster.gpu if question.pool else "gpu"
-    command, metric, environment = _launch(job, framework)
+    command, metric, environment = _launch(job, usual_framework(framework, job))
     calibration = {"calibrate": posixpath.basename(question.runs.name)} if question.runs else {}
     training = ["seq", "global_batch", "precision", "flash_attention"]
     training += ["lora_rank"] * bool(job.lora_rank) + ["imbalance"] * (job.imbalance != 1)

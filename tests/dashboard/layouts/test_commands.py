@@ -81,6 +81,11 @@ def test_predict_keeps_the_rows_and_never_reads_their_outcomes(run, tmp_path):
     ("arguments", "message"),
     [
         (("plan", "mixtrel-8x7b", "--gpu", "H100"), 'did you mean "mixtral-8x7b"'),
+        (("plan", "meta-llama/Llama-3.1-8B", "--gpu", "H100"), "give its config.json"),
+        (
+            ("plan", "llama3-1b", "--gpu", "T4", "--dram-gbs", "300"),
+            "give its --memory-gib, --matmul-tflops, or",
+        ),
         (("predict", "absent.csv"), "absent.csv: No such file"),
     ],
 )

@@ -7,7 +7,9 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agents.protocol.results import Roofs
+from dashboard.accounts.models import User
 from dashboard.fleet.models import Device, Queue
+from dashboard.layouts.planner import questions
 from dashboard.layouts.studies import serializers
 from dashboard.layouts.studies.submission import from_upload
 from dashboard.links.models import LinkProbe
@@ -43,6 +45,44 @@ def ask(client, path="/api/plan", **fields):
 
 def words_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.content.decode())).split())
+
+
+def test_only_an_edit_that_can_change_the_ranking_plans_again(viewer):
+    user = User.objects.first()
+
+    def planned(**fields):
+        return questions.answer(user, questions.Question(**SMALL | {"nodes": 2, "tp": [2]} | fields))
+
+    first, priced = planned(), planned(tokens="1T", price=2)
+    assert priced.plan is first.plan and priced.budget.price == 2
+    for edit in (
+        {"tp": [4]},
+        {"top": 3},
+        {"seq": 1024},
+        {"framework": "megatron"},
+        {"runs": {"text": SLOW_RUNS}},
+        {"network_gbs": first.plan.job.cluster.network_gbs},  # The same figure, but given.
+    ):
+        assert planned().plan is not planned(**edit).plan
+
+
+def test_lora_is_first_offered_under_a_framework_that_has_it(viewer):
+    words = words_of(viewer.get("/planner/", {"model": "llama3-1b", "lora_rank": 8, "tp": 1, "pp": 1}))
+    assert "Launch files torchtitan" in words and "torchrun {torchtitan_recipe}" in words
+
+
+@pytest.mark.parametrize(
+    ("fields", "note", "said"),
+    [
+        ({"gpu": "V100"}, "no bf16", True),
+        ({"gpu": "V100", "precision": "fp16"}, "no bf16", False),
+        ({"gpu": "A100"}, "no bf16", False),
+        ({"imbalance": 2}, "imbalance changes nothing", True),
+        ({"imbalance": 2, "preset": "mixtral-8x7b"}, "imbalance changes nothing", False),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_named(viewer, fields, note, said):
+    assert (note in str(ask(viewer, tp=[1], top=1, **fields).json()["assumptions"])) == said
 
 
 def test_an_edit_gets_the_answer_alone_and_an_address_that_gives_the_same(viewer):

@@ -167,6 +167,11 @@ def test_what_a_table_leaves_out_is_as_in_the_plan():
         read_setups(b"ep,mbs\n8,2", "history.csv")
 
 
+def test_outcomes_in_peoples_words():
+    runs = read_runs(table("status,step_time", "Succeeded,", "CUDA OOM,", ",CUDA out of memory"), "runs.csv")
+    assert [run.status for run in runs] == ["ok", "oom", "oom"]
+
+
 def test_a_row_may_name_a_preset():
     assert read_setups(b"model,gpu,mbs,seq\nLlama-3.1-8B,H100,1,8", "r.csv").jobs[0].model == preset(
         "llama3-8b"

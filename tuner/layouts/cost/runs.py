@@ -42,8 +42,8 @@ _PRECISIONS = {
 }
 _PRECISIONS |= {name: name for name in PRECISIONS}
 _STATUSES: dict[str, Literal["ok", "oom", "error"]] = {
-    **dict.fromkeys(("ok", "success", "completed", "finished", "passed"), "ok"),
-    **dict.fromkeys(("oom", "out_of_memory"), "oom"),
+    **dict.fromkeys(("ok", "success", "completed", "finished", "passed", "succeeded", "done"), "ok"),
+    **dict.fromkeys(("oom", "out_of_memory", "cuda_oom", "cuda_out_of_memory"), "oom"),
     **dict.fromkeys(("error", "failed", "fail", "crashed", "timeout", "cancelled", "no_metric"), "error"),
 }
 _STAGES = {f"{word}{stage}": stage for word in ("", "zero", "zero_", "stage", "stage_") for stage in range(4)}
@@ -245,7 +245,7 @@ def _cluster(row: Row, layout: Layout, planned: Job | None) -> Cluster:
 
 def _run(row: Row, job: Job, layout: Layout) -> TrainingRun:
     # People write OOM where the measurement would have stood.
-    if any(row[column].casefold() in ("oom", "out of memory") for column in _MEASUREMENTS):
+    if any(_STATUSES.get(row[column].casefold().replace(" ", "_")) == "oom" for column in _MEASUREMENTS):
         return TrainingRun(job, layout, "oom")
     allocated, reserved = (
         _positive(row, f"peak_{kind}_gib") or (_positive(row, f"peak_{kind}_mib") or 0) / _MIB or None

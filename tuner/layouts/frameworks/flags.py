@@ -19,6 +19,11 @@ WRITERS = {name: framework.settings for name, framework in FRAMEWORKS.items()}
 PADDLE_GRANULARITIES = GRANULARITIES
 
 
+def usual_framework(profile: str, job: Job) -> str:
+    """Whose settings to show under a profile that may have none. Megatron-LM would train without LoRA."""
+    return profile if profile in FRAMEWORKS else "torchtitan" if job.lora_rank else "megatron"
+
+
 def launch_settings(job: Job, layout: Layout) -> dict[str, Settings]:
     return {name: settings_for(name, job, layout) for name in FRAMEWORKS}
 

@@ -153,7 +153,7 @@ def _family(config: dict[str, Any], name: str, whole_config: dict[str, Any]) -> 
             raise InputError(f"{name}: {called} has layers of {quote(kind)}, which are not modelled")
     if not known:
         raise InputError(
-            f"{name}: the architecture {called} is not modelled; these are: {', '.join(sorted(FAMILIES))}"
+            f"{name}: {called} is not modelled. The architectures that are: {', '.join(sorted(FAMILIES))}"
         )
     return known
 

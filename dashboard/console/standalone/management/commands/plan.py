@@ -1,4 +1,5 @@
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -26,13 +27,15 @@ from tuner.layouts import (
     read_setups,
 )
 from tuner.layouts.cost.runs import evidence
-from tuner.layouts.frameworks.flags import FRAMEWORKS, launch_files
-from tuner.layouts.hardware import SPECS, usual_gpus_per_node, usual_nvlink_domain
-from tuner.layouts.nccl_tests import read_nccl_tests
+from tuner.layouts.frameworks.flags import FRAMEWORKS, launch_files, usual_framework
+from tuner.layouts.hardware import GPUS, SPECS, usual_gpus_per_node, usual_nvlink_domain
+from tuner.layouts.nccl_tests import read_all_nccl_tests
 from tuner.layouts.profiles import find_profile
-from tuner.layouts.sizing import budget_of, fewest_gpus, scaling, sizing_json, token_count
+from tuner.layouts.sizing import budget_of, fewest_gpus, scaling, sizing_json
 from tuner.layouts.sources import ModelSource, read_model
 from tuner.layouts.space import DEGREES
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class Command(BaseCommand):
@@ -45,8 +48,8 @@ class Command(BaseCommand):
             metavar="MODEL",
             help=f"a config.json, a Paddle AutoTuner file, or one of {', '.join(PRESETS)}",
         )
-        parser.add_argument("--gpu", required=True, metavar="NAME")
-        parser.add_argument("--nodes", type=count, default=1)
+        parser.add_argument("--gpu", required=True, metavar="NAME", help=f"one of {', '.join(GPUS)}")
+        parser.add_argument("--nodes", type=count, default=1, help="default: 1")
         parser.add_argument("--gpus-per-node", type=count, help="default: 8, or 4 for a GB200 or GB300")
         parser.add_argument("--seq", type=count, help="tokens in a sequence")
         parser.add_argument("--global-batch", type=count, help="sequences in a step")
@@ -103,13 +106,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         source, profile = _source(options["model"]), find_profile(options["framework"])
-        budget = budget_of(
-            None if options["tokens"] is None else token_count(options["tokens"]), options["price"]
-        )
-        usual = profile.name if profile.name in FRAMEWORKS else "megatron"
-        flags = options["flags"] or ("paddlenlp" if source.paddle else usual)
-        if options["flags"] or options["write"]:
-            source = replace(source, launcher=flags)
+        budget = budget_of(options["tokens"], options["price"])
         cluster, bandwidth_notes = _cluster(options)
         job, assumptions = source.job(
             cluster,
@@ -121,6 +118,9 @@ class Command(BaseCommand):
             options["imbalance"],
             options["mtp_layers"],
         )
+        flags = options["flags"] or ("paddlenlp" if source.paddle else usual_framework(profile.name, job))
+        if options["flags"] or options["write"]:
+            source = replace(source, launcher=flags)
         path = options["calibrate"]
         runs, run_notes = source.runs(read_file(path), str(path), job) if path else ([], [])
         model = cost_model(profile, runs)
@@ -167,17 +167,15 @@ def chosen_model(options: dict[str, Any], note: Callable[[str], object] = str) -
 
 def _cluster(options: dict[str, Any]) -> tuple[Cluster, list[str]]:
     gpu, domain = options["gpu"], options["nvlink_domain"]
-    measured: dict[str, float] = {}
-    notes = []
-    for path in options["nccl_tests"]:
-        figures, said = read_nccl_tests(read_file(path), str(path), domain or usual_nvlink_domain(gpu))
-        if repeated := sorted(measured.keys() & figures.keys()):
-            raise InputError(f"{path}: an earlier file has given {repeated[0]}; give one file for it")
-        measured |= figures
-        notes += said
+    logs = ((read_file(path), str(path)) for path in options["nccl_tests"])
+    measured, notes = read_all_nccl_tests(logs, domain or usual_nvlink_domain(gpu))
     size = options["nodes"], options["gpus_per_node"] or usual_gpus_per_node(gpu)
     given = {figure: options[figure] for figure in SPECS}
-    return describe_cluster(gpu, *size, measured=measured, given=given, nvlink_domain=domain), notes
+    try:
+        return describe_cluster(gpu, *size, measured=measured, given=given, nvlink_domain=domain), notes
+    except InputError as error:
+        named = re.sub("|".join(SPECS), lambda figure: f"--{figure[0].replace('_', '-')}", str(error))
+        raise InputError(named) from None
 
 
 def _source(model: str) -> ModelSource:
@@ -186,6 +184,11 @@ def _source(model: str) -> ModelSource:
         path /= "config.json"
     elif not os.path.exists(path) and "/" not in model and path.suffix.lower() != ".json":
         return ModelSource(preset(model))
+    elif not os.path.exists(path) and _HUB_NAME.fullmatch(model) and path.suffix.lower() != ".json":
+        raise InputError(
+            f"{model}: there is no such file or folder. Nothing is downloaded: "
+            "for a model on Hugging Face, give its config.json, or name a preset"
+        )
     return read_model(read_file(path), str(path))
 
 
