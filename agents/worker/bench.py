@@ -152,7 +152,9 @@ def _compare(context: Context, job: Compare, trials: list[Trial], device: Device
         if trial.check is None:
             trial.checked_sample()
     result = metrics.added_to(sampling.compare(trials, job), job.metric_rounds)
-    warnings = {"second inputs": finals.on_second_inputs(context, trials)} if job.verify.second_inputs else {}
+    warnings = {}
+    if job.verify.second_inputs:
+        warnings["second inputs"] = finals.on_second_inputs(context, trials, result.samples)
     if job.verify.launches:
         finals.on_many_launches(trials, result.samples, any_may_win=bool(job.metric_rounds))
     return replace(result, warnings=_given(trials[0].warnings() | warnings))

@@ -150,7 +150,9 @@ class Check:
                 f". The largest error, {largest:.2g}, is {float(largest) / tolerance.scale:.2g} times "
                 f"the scale of {name}, {tolerance.scale:.2g}"
             )
-        return Miss(reason, _key(name, actual), tolerance.can_widen and bool(np.isfinite(got)))
+        # The sums alone would be equal for any two kernels that are each wrong in a few small elements.
+        key = _key(f"{name} {largest:.0e}", actual)
+        return Miss(reason, key, tolerance.can_widen and bool(np.isfinite(got)))
 
     @cached_property
     def _function(self) -> Callable[..., object]:

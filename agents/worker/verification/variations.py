@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,29 +16,28 @@ from . import arrays
 from .arguments import make_inputs
 from .arrays import Arrays
 
-_SHRINK = 0.75
 
-
-def second_inputs(kernel: Kernel, folder: Path, first: Arrays) -> Arrays | None:
-    """The random arrays from another seed. None if no array can be varied."""
-    arguments = tuple(replace(each, fill=_narrowed(each)) for each in kernel.arguments)
-    second = make_inputs(replace(kernel, arguments=arguments, seed=kernel.seed ^ 0x5EC0_17D5), folder)
+def second_inputs(kernel: Kernel, folder: Path, first: Arrays, shrink: float) -> Arrays | None:
+    """The random arrays from another seed, with floats of a smaller range. None if none can be varied."""
+    arguments = tuple(replace(each, fill=_narrowed(each, shrink)) for each in kernel.arguments)
+    seed = kernel.seed ^ round(shrink * 2**32)
+    second = make_inputs(replace(kernel, arguments=arguments, seed=seed), folder)
     if _same(first, second):
         # A smaller multiple keeps signs, zeros and order, and stays within most limits.
-        second = {name: paging.copy(array, _shrunk) for name, array in first.items()}
+        second = {name: paging.copy(array, partial(_shrunk, shrink)) for name, array in first.items()}
     return None if _same(first, second) else second
 
 
-def _narrowed(argument: Argument) -> Fill:
+def _narrowed(argument: Argument, shrink: float) -> Fill:
     """With the same distribution, a long sum or a maximum would come out almost the same again."""
     fill, dtype = argument.fill, dtype_of(argument.type)
     if fill.kind == "normal":
-        return replace(fill, mean=_SHRINK * fill.mean, std=_SHRINK * fill.std)
+        return replace(fill, mean=shrink * fill.mean, std=shrink * fill.std)
     if fill.kind != "random" or dtype.names or is_exact(dtype):
         return fill
     low, high = fill.low or 0, 1 if fill.high is None else fill.high
     fixed = 0 if low < 0 < high else low
-    return replace(fill, low=fixed + _SHRINK * (low - fixed), high=fixed + _SHRINK * (high - fixed))
+    return replace(fill, low=fixed + shrink * (low - fixed), high=fixed + shrink * (high - fixed))
 
 
 def nudged(kernel: Kernel, inputs: Arrays, seed: int) -> tuple[Arrays, Arrays, float] | None:
@@ -62,10 +62,10 @@ def nudged(kernel: Kernel, inputs: Arrays, seed: int) -> tuple[Arrays, Arrays, f
     return inputs | up, inputs | down, step
 
 
-def _shrunk(array: np.ndarray) -> np.ndarray:
+def _shrunk(shrink: float, array: np.ndarray) -> np.ndarray:
     array = array.copy()
     for field in _float_fields({"": array}):
-        field[...] = arrays.widened(field) * _SHRINK
+        field[...] = arrays.widened(field) * shrink
     return array
 
 

@@ -211,10 +211,10 @@ class Planter:
 
 
 def violations(cases):
-    """Right sums that were refused, and faults that won unremarked."""
+    """Right sums that were refused, and faults that won. Out of a type's range, a warning will do."""
     return [
         case
         for case in cases
         if (not case.fault and not case.passed)
-        or (case.fault and case.passed and case.beyond_rounding and not case.detail)
+        or (case.fault and case.passed and case.beyond_rounding and (case.in_range or not case.detail))
     ]

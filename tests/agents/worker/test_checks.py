@@ -5,7 +5,7 @@ import pytest
 from agents.protocol.jobs import Argument, Fill
 from agents.protocol.results import Compared
 from tests.agents.lab import X, Y, assert_failed, assert_ok, shared_loop
-from tests.optional import require_program
+from tests.optional import require_module, require_program
 
 require_program("cc")
 pytestmark = shared_loop
@@ -148,6 +148,33 @@ async def test_a_remembered_reduction_fails_although_any_random_input_gives_much
     body = f"y[0] = k.__dict__.setdefault('kept', x.{reduction}()) if V else x.{reduction}()"
     subject = python(lab, body, (array("y", (1,), "out"), array("x", (2**20,), fill=fill)), launches=1)
     assert_failed(await subject.compare(0, 1), "wrong_result", "on a second set of inputs")
+
+
+@pytest.mark.parametrize("type", ["float8_e5m2", "int8"])
+async def test_a_remembered_result_fails_although_a_second_set_gives_nearly_the_same(lab, type):
+    require_module("ml_dtypes")
+    body = "value = 2.7 * x.mean() ** 0.5; y[0] = k.__dict__.setdefault('kept', value) if V else value"
+    subject = python(lab, body, (array("y", (1,), "out", type=type), array("x", (999,), fill=Fill())))
+    assert_failed(await subject.compare(0, 1), "wrong_result", "on a second set of inputs")
+
+
+@pytest.mark.parametrize("key", ["x[0]", "x.tobytes()"])
+async def test_a_kernel_that_caches_its_results_fails_although_they_are_right(lab, key):
+    body = (
+        f"import time; cache = k.__dict__.setdefault(V, {{}}); key = {key}\n"
+        "    if V == 0 or V == 2 and key not in cache: time.sleep(0.005); cache[key] = 1\n"
+        "    y[:] = 2 * x"
+    )
+    subject = python(lab, body, launches=1)
+    assert assert_failed(await subject.compare(0, 1, 2), "wrong_result", "remembers its").candidate == 2
+    assert assert_compared(await subject.compare(0, 1)).warnings == {}
+    assert_compared(await subject.checked(second_inputs=False, launches=1).compare(0, 2))
+
+
+async def test_kernels_that_are_wrong_in_different_small_elements_do_not_agree(lab):
+    subject = python(lab, "y[:] = np.exp(-30 * x)\n    if V: y[y < (1e-6 if V == 1 else 1e-8)] = 0")
+    keys = [assert_failed(await subject.measure(each), "wrong_result").outputs_key for each in (1, 2, 3)]
+    assert keys[0] != keys[1] == keys[2]
 
 
 async def test_a_race_that_strikes_once_in_hundreds_of_launches_shows(lab):
