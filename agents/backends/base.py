@@ -107,6 +107,10 @@ class Program(ABC):
         """The same launches without any kernel that only serves to time them, for a profiler."""
         return self
 
+    def state(self) -> bytes | None:
+        """All that it keeps between launches, apart from its arrays. None where that cannot be known."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - most programs hold nothing
         pass
 

@@ -37,6 +37,8 @@ _SMALL_BYTES = 1024**2
 """A comparison can afford to look at arrays of this size after every sample."""
 _COMPARED_SAMPLE_MS = 0.5
 """Shorter than a time slice, so that a sample can come out undisturbed on a shared core."""
+_ALIKE = 2
+"""Compared candidates within this factor are launched alike, since a longer batch is faster per launch."""
 _MEDIAN_ERROR_PER_MEAN_ERROR = 1.2533
 _DEVIATION_PER_MAD = 1.4826
 _FEWEST_FOR_MAD = 10
@@ -200,7 +202,7 @@ class _Sampler:
 
 def compare(trials: Sequence[Trial], job: Compare) -> Compared:
     """Every candidate is verified, sampled once in each round, and verified again."""
-    plans = [_plan(trial) for trial in trials]
+    paces = [_first_pace(trial) for trial in trials]
     samples: list[list[Sample]] = [[] for _ in trials]
     order = list(range(len(trials)))
     shuffler = random.Random(job.kernel.seed)
@@ -211,8 +213,15 @@ def compare(trials: Sequence[Trial], job: Compare) -> Compared:
         if finished >= max(job.min_rounds, 1) and time.perf_counter() >= deadline:
             break
         shuffler.shuffle(order)
+        # A pace from a disturbed moment is put right as the rounds go on.
+        if finished >= 2:
+            paces = [
+                min(pace, median(sample.value for sample in each[-3:]))
+                for pace, each in zip(paces, samples, strict=True)
+            ]
         for position in order:
-            trial, (batch, short) = trials[position], plans[position]
+            trial = trials[position]
+            batch, short = _plan(trial, min(each for each in paces if each * _ALIKE >= paces[position]))
             if short:
                 trial.sample()
             sample = trial.sample(batch)
@@ -240,14 +249,26 @@ def compare(trials: Sequence[Trial], job: Compare) -> Compared:
     )
 
 
-def _plan(trial: Trial) -> tuple[int, bool]:
-    """Verify a candidate. Returns its batch, and whether it needs an untimed launch after a switch."""
-    runtime = trial.runtime
-    if not runtime.warms_up:
+def _first_pace(trial: Trial) -> float:
+    """Verify a candidate and warm it up. Returns about how many milliseconds an undisturbed launch takes."""
+    if not trial.runtime.warms_up:
+        return math.inf
+    fastest = min(_first_launches(trial, trial.checked_sample())[0][-3:], key=lambda each: each.value)
+    shortest = _shortest_compared_ms(trial)
+    batch, latest = _choose_batch(trial, fastest, shortest)
+    return min(latest.value, shortest / batch) if batch > 1 else latest.value
+
+
+def _plan(trial: Trial, pace: float) -> tuple[int, bool]:
+    """A comparison's batch, and whether an untimed launch is needed after a switch."""
+    if not trial.runtime.warms_up:
         return 1, False
-    latest = _first_launches(trial, trial.checked_sample())[0][-1]
-    batch, latest = _choose_batch(trial, latest, max(runtime.shortest_sample_ms, _COMPARED_SAMPLE_MS))
-    return batch, latest.value < 5 * _LONG_MS and not trial.job.timing.cold
+    batch = min(round(_shortest_compared_ms(trial) / pace), _MOST_BATCH) if trial.can_batch else 1
+    return max(batch, 1), pace < 5 * _LONG_MS and not trial.job.timing.cold
+
+
+def _shortest_compared_ms(trial: Trial) -> float:
+    return max(trial.runtime.shortest_sample_ms, _COMPARED_SAMPLE_MS)
 
 
 def _first_launches(trial: Trial, first: Sample) -> tuple[list[Sample], bool]:
@@ -256,14 +277,26 @@ def _first_launches(trial: Trial, first: Sample) -> tuple[list[Sample], bool]:
     slow = _SLOW_LAUNCHES if timing.warm_up is None else timing.warm_up
     deadline = time.perf_counter() + (_PATIENCE_SECONDS if timing.warm_up is None else math.inf)
     taken = [first]
+    # Shorter launches cost less than a look at the kernel's memory.
+    state = _state(trial) if timing.warm_up is None and first.value >= _LONG_MS else None
     while True:
         # A long launch is verified as well if it may be the last.
         long = taken[-1].value >= _LONG_MS
-        verified = long and (len(taken) >= slow or time.perf_counter() + taken[-1].seconds >= deadline)
+        due = len(taken) >= slow or time.perf_counter() + taken[-1].seconds >= deadline
+        verified = long and (due or state is not None)
         taken.append(trial.checked_sample(Poison.HIGHEST) if verified else trial.sample())
+        if state is not None and state == _state(trial):
+            slow = 0  # That launch changed nothing, so every later one does just the same work.
+        state = None
         waited = len(taken) > slow or time.perf_counter() >= deadline
         if waited and (_settled(*taken[-2:]) or len(taken) > slow + _MOST_WARM_UPS):
             return taken, verified
+
+
+def _state(trial: Trial) -> bytes | None:
+    """All that a launch can leave behind for the next, where that is known."""
+    # Unchecked inputs and scratch arrays could hold more.
+    return trial.program.state() if trial.check and not trial.scratch.buffers else None
 
 
 def _warm_part(samples: list[Sample]) -> list[Sample]:

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +20,7 @@ from ..base import Buffer, KernelFailure, Program
 from ..support.cpu_runtime import CpuRuntime, HostBuffer
 from ..support.dtypes import scalar_of
 from .source import DRIVER_SYMBOL, SCALAR_TYPES
+from .state import static_memory
 
 _pointer = ctypes.c_void_p
 _libc = ctypes.CDLL(None)
@@ -37,6 +39,7 @@ class CProgram(Program):
     def __init__(
         self, artifact: Path, values: list[np.ndarray | HostBuffer], returns_time: bool = False
     ) -> None:
+        self._artifact = artifact
         self._returns_time = returns_time
         self._values = values
         addresses = [each.address if isinstance(each, HostBuffer) else each.ctypes.data for each in values]
@@ -62,6 +65,14 @@ class CProgram(Program):
             reason = f"the kernel returned {nanoseconds / 1e6 / count:g} as its time in milliseconds"
             raise KernelFailure(Outcome.LAUNCH_FAILED, reason)
         return nanoseconds / 1e6 / count
+
+    def state(self) -> bytes | None:
+        memory = self._static_memory
+        return None if memory is None else b"".join(ctypes.string_at(*each) for each in memory)
+
+    @cached_property
+    def _static_memory(self) -> list[tuple[int, int]] | None:
+        return static_memory(self._artifact.read_bytes(), self._handle)
 
     def close(self) -> None:
         # Threads of the kernel's own would crash if their code were unloaded.

@@ -25,11 +25,13 @@ class ScriptedDevice(CpuRuntime, Observer):
     """A script gives each sample's milliseconds per launch, or those and what a neighbour adds to them."""
 
     knows_the_delay = True
+    states = None
 
     def __init__(self, folder):
         self.folder = folder
         self.now = 0.0
         self.events = []
+        self.counts = []
         self.scripts = []
 
     def perf_counter(self):
@@ -68,8 +70,12 @@ class ScriptedProgram(Program):
     def __init__(self, device, number, output):
         self.device, self.number, self.output = device, number, output
 
+    def state(self):
+        return self.device.states and next(self.device.states)
+
     def launch(self, count):
         device = self.device
+        device.counts.append(count)
         step = next(device.scripts[self.number])
         each, device.delay = step if isinstance(step, tuple) else (step, 0)
         device.own = each * count
@@ -109,6 +115,22 @@ def test_a_few_slow_launches_cost_a_candidate_nothing(device, slow, warm, best):
     result = device.measure(ending_in(*slow, warm), best=best, seconds=0.05)
     assert (set(result.samples), result.stopped_early) == ({warm}, False)
     assert len(result.samples) >= 5
+
+
+@pytest.mark.parametrize(
+    ("states", "warm_up", "launches"), [([b"a"], None, 2), ([b"a", b"b"], None, 9), ([b"a"], 5, 6)]
+)
+def test_a_kernel_whose_launch_changes_nothing_is_not_waited_for(device, states, warm_up, launches):
+    device.states = ending_in(*states)
+    result = device.measure(ending_in(30), best=10, warm_up=warm_up)
+    assert (result.stopped_early, len(device.events)) == (True, launches)
+
+
+@pytest.mark.parametrize("start", [[0.012] * 10, [0.01] * 8 + [8], [8] * 9])
+def test_equal_kernels_are_compared_in_equal_batches_whatever_disturbed_their_start(device, start):
+    device.compare([ending_in(*start, 0.01), ending_in(0.01)], (10, 10))
+    # The last eight rounds: an untimed launch and a batch for each. Two checks follow.
+    assert device.counts[-34:-2] == [1, 50] * 16
 
 
 def test_a_comparison_starts_after_the_slow_launches(device):
