@@ -95,7 +95,9 @@ class Connection:
                 **fields,
                 "provenance": json.dumps(git.provenance(Path.cwd())),
             }
-            if budget is None:  # So that the progress bar of a small space ends where it should.
+            if budget is None and not fields.get(
+                "time_limit"
+            ):  # So that the progress bar of a small space ends where it should.
                 fields["budget"] = min(math.prod(map(len, draft.space.values.values())), _DEFAULT_BUDGET)
             fields |= forms.candidates(list(map(draft.space.labelled, candidates)), budget)
             work = submitter.submit_draft(STUDY, draft, fields)
@@ -372,6 +374,7 @@ def tune(
         device: part of a device model's name, or `cpu` or `gpu`.
         wait: False returns at once, with a study that is still running. Ctrl-C pauses a study and returns it.
         progress: False prints nothing.
+        time_limit: seconds to search for. With no `budget`, for any number of configurations.
 
     `name`, `sizes`, `seed`, `strategy`, `priority`, `tags`, `warm_start`, `remeasure`, `stop_at_roof` and
     `stop_below_gain` are as for the command. Any other option is a key of a problem file, such as

@@ -23,6 +23,7 @@ STUDY_OPTIONS = (
     "remeasure",
     "stop_at_roof",
     "stop_below_gain",
+    "time_limit",
 )
 
 

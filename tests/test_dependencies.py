@@ -68,4 +68,5 @@ def test_pyopencl_has_its_thin_program_class_and_links_to_the_loader():
     from pyopencl import _cl
 
     assert "options" in _cl._Program._build.__doc__ and "devices" in _cl._Program._build.__doc__
+    assert "headers" in _cl._Program.compile.__doc__ and "programs" in _cl._Program.link.__doc__
     assert ctypes.CDLL(_cl.__file__).clGetDeviceInfo

@@ -14,12 +14,14 @@ VERSIONS = "versions of a kernel"
 LISTINGS, PROFILES = "assembly listings", "profiles"
 ENERGY_COUNTER, GPU_SETTINGS = "an energy counter", "GPU settings"
 STRICT_CHECKS = "strict checks"
+UNLINKED = "unlinked OpenCL programs"
 _LATER_TYPES = ("bool", "complex", "float8", "{")
 
 FEATURES: dict[str, Callable[[Measure], object]] = {
     VERSIONS: lambda job: job.candidate.kernel,
     LISTINGS: lambda job: False,  # No study needs it, only a request for a listing.
     PROFILES: lambda job: job.profile,
+    UNLINKED: lambda job: False,
     "further metrics": lambda job: job.kernel.metrics,
     "calls from Python": lambda job: (
         job.dry_run or any("ridgetune_call" in path for path in job.kernel.files)
@@ -48,6 +50,11 @@ FEATURES: dict[str, Callable[[Measure], object]] = {
 
 def used_by(job: Measure) -> tuple[str, ...]:
     return tuple(sorted(name for name, uses in FEATURES.items() if uses(job)))
+
+
+def quicker_with(job: Measure) -> list[str]:
+    """Features that a study uses only if every device that could run it has them."""
+    return [UNLINKED] if job.kernel.backend == "opencl" else []
 
 
 def needed_of_device(job: Measure) -> list[str]:

@@ -168,6 +168,8 @@ class Build(Struct, frozen=True, omit_defaults=True, tag="build"):
     """The artifact is not the binary, but a JSON object of its listings, such as `assembly` or `sass`."""
     call: Candidate | None = None
     """For a back end that compiles by calling the entry: its scalars and scratch shapes."""
+    unlinked: bool = False
+    """The runners can link an OpenCL program themselves, so the builder may leave that to them."""
 
 
 class Measure(Struct, frozen=True, omit_defaults=True, tag="measure"):

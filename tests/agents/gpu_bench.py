@@ -45,8 +45,8 @@ class GpuBench:
             self._scratch, self.backend, {name: source, **(files or {})}, entry, arguments, options
         )
 
-    def build(self, kernel, folder, config=None):
-        job = Build(kernel, config or {}, self.device.backends[self.backend], 120)
+    def build(self, kernel, folder, config=None, unlinked=True):
+        job = Build(kernel, config or {}, self.device.backends[self.backend], 120, unlinked=unlinked)
         binary = self._run(self._child.build(job, folder))
         if self._on_built and isinstance(binary, Binary):
             self._on_built(job, folder, binary)

@@ -44,6 +44,16 @@ def test_the_fastest_right_configuration_wins_and_the_result_shows_it():
     assert ridgetune.connect().studies(1)[0].url == study.url
 
 
+def test_a_time_limit_lifts_the_budget_and_a_parameter_can_depend_on_a_switch():
+    def scaled(x, on=False, depth=0):
+        return x * 2
+
+    space = {"on": [False, True], "depth": {"values": range(5_000), "when": "on"}}
+    study = ridgetune.tune(scaled, args=(X,), space=space, time_limit=0.5, **QUICK)
+    assert json.loads(study.export())["stop_reason"] == "The time limit of 0.5 s was reached."
+    assert all(trial.config["on"] or not trial.config["depth"] for trial in study.trials)
+
+
 def test_written_arguments_are_found_and_the_callers_stay_as_they_were():
     def step(x, out, state, *, how):
         if how != "no output":

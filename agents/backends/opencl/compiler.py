@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,6 +20,7 @@ from ..support.macro_scope import build_with_scoped_macros
 from . import devices
 
 _KERNEL_AT_FAULT = (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS)
+_LINKER_OPTION = re.compile(r"-cl-(?!std=)")
 
 
 def build(job: Build, folder: Path) -> Binary:
@@ -28,10 +31,20 @@ def _build(job: Build, folder: Path) -> Binary:
     kernel = job.kernel
     context = _context(job.target.family)
     (handle,) = context.devices
-    # The thin class: pyopencl.Program adds a cache that nothing caps, and loses the log of a failed build.
-    program = cl._cl._Program(context, _source(job, folder))
+    source = _source(job, folder)
     includes = dict.fromkeys([".", *(str(PurePosixPath(each).parent) for each in kernel.all_sources)])
     options = [*(f"-I{_quoted(path)}" for path in includes), *kernel.compiler_options]
+    # PoCL makes machine code for a linked binary, and again for the work-group's size at the first launch.
+    # The first is most of a build and is never run. Its linker takes none of the -cl- options.
+    if job.unlinked and devices.is_pocl(handle) and not any(map(_LINKER_OPTION.search, options)):
+        program = cl._cl._Program(context, source)
+        # A plain build then gives the reason, with the linker's log.
+        with working_in(folder), suppress(cl.Error):
+            program.compile(" ".join(options).encode(), [handle], [])
+            return _binary(job, program, cl._cl._Program.link(context, [program], b"", [handle]), handle)
+
+    # The thin class: pyopencl.Program adds a cache that nothing caps, and loses the log of a failed build.
+    program = cl._cl._Program(context, source)
     try:
         with working_in(folder):
             program._build(options=" ".join(options).encode(), devices=[handle])
@@ -44,13 +57,16 @@ def _build(job: Build, folder: Path) -> Binary:
             f"the compiler refused compiler_options: {first_error(log)}" if bad_options else first_error(log)
         )
         raise KernelFailure(Outcome.BUILD_FAILED, reason, log) from error
+    return _binary(job, program, program, handle)
 
-    log = _log(program, handle)
-    names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+
+def _binary(job: Build, program: Any, linked: Any, handle: Any) -> Binary:
+    kernel, log = job.kernel, _log(program, handle)
+    names = [name for name in linked.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
     if kernel.entry not in names:
         reason = f"{kernel.source} has no kernel named {kernel.entry}; it has: {', '.join(names) or 'none'}"
         raise KernelFailure(Outcome.BUILD_FAILED, reason, log)
-    local_bytes = cl.Kernel(program, kernel.entry).get_work_group_info(
+    local_bytes = cl.Kernel(linked, kernel.entry).get_work_group_info(
         cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle
     )
     (content,) = program.get_info(cl.program_info.BINARIES)

@@ -53,6 +53,10 @@ def is_nvidia(handle: Any) -> bool:
     return handle.vendor_id == _NVIDIA
 
 
+def is_pocl(handle: Any) -> bool:
+    return handle.platform.name == "Portable Computing Language"
+
+
 def _or_nothing(list_all: Any) -> list[Any]:
     """An empty list is an error to OpenCL, and one broken driver must not hide the others."""
     try:

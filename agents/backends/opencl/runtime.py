@@ -134,7 +134,11 @@ class OpenCLRuntime(DeviceRuntime):
         # NVIDIA's binary is PTX, so its options for machine code take effect only now.
         given = candidate.compiler_options or kernel.compiler_options
         options = [option for option in given if option.startswith("-cl-nv-")]
-        program._build(options=" ".join(options).encode(), devices=[self.handle])
+        kind = program.get_build_info(self.handle, cl.program_build_info.BINARY_TYPE)
+        if devices.is_pocl(self.handle) and kind == cl.program_binary_type.COMPILED_OBJECT:
+            program = cl._cl._Program.link(self.queue.context, [program], b"", [self.handle])
+        else:
+            program._build(options=" ".join(options).encode(), devices=[self.handle])
         function = cl.Kernel(program, kernel.entry)
         self._fit(function, launch)
         _bind(function, kernel, candidate, launch, cast("Mapping[str, OpenCLBuffer]", buffers))

@@ -42,8 +42,12 @@ def working_in(folder: Path) -> Iterator[None]:
 
 
 def first_error(log: str) -> str:
-    line = re.search(r"^.*\berror\b.*", log, re.MULTILINE | re.IGNORECASE)
-    return clip(line[0].strip() if line else log.strip() or "the compiler refused the source", 500)
+    # A line that ends in a colon, such as "Error(s) while linking:", has its cause in the next.
+    line = re.search(r"^.*\berror\b(?:.*: *\n)?.*", log, re.MULTILINE | re.IGNORECASE)
+    return clip(
+        re.sub(r" *\n", " ", line[0]).strip() if line else log.strip() or "the compiler refused the source",
+        500,
+    )
 
 
 def define_line(name: str, value: Value) -> str:

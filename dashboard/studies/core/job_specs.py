@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agents.protocol import jobs as wire
 from agents.protocol.devices import Target
+from agents.protocol.features import UNLINKED
 from dashboard.fleet.scheduling.offers import Offer
 from tuner.problem import Problem
 from tuner.space import Config
@@ -130,7 +131,8 @@ def build_job(study: Study, trial: Trial) -> wire.Build:
     job, offer = template(study), Offer.from_need(study.run_need)
     kernel, macros = to_build(job.kernel, wanted := candidate(trial))
     call = replace(wanted, artifact=None) if study.traits.language == "python" else None
-    return wire.Build(kernel, macros, Target(offer.family, offer.target), job.build_seconds, call=call)
+    target, unlinked = Target(offer.family, offer.target), UNLINKED in offer.features
+    return wire.Build(kernel, macros, target, job.build_seconds, call=call, unlinked=unlinked)
 
 
 def to_build(kernel: wire.Kernel, wanted: wire.Candidate) -> tuple[wire.Kernel, Config]:

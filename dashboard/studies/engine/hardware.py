@@ -61,8 +61,13 @@ def choose(study: Study, only: Device | None = None, more_features: Collection[s
     used = (*features.used_by(job_specs.template(study)), *more_features)
     kernel = job_specs.template(study).kernel
     interpreters = [features.INTERPRETER + kernel.interpreter] if kernel.interpreter else []
+    quicker = [
+        name
+        for name in features.quicker_with(job_specs.template(study))
+        if all(name in offer.features for _, offer in matching)
+    ]
     matching = _having(
-        (*used, *interpreters, *features.needed_of_device(job_specs.template(study))), matching
+        (*used, *interpreters, *quicker, *features.needed_of_device(job_specs.template(study))), matching
     )
     wants_gpu = "arrays" not in study.traits.keys or kernel.arrays != "numpy"
     counts = Counter(offer for _, offer in matching)

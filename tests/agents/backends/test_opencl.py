@@ -73,6 +73,7 @@ def test_parameters_reach_included_files_and_half_arrays_the_kernel(bench):
     ("source", "fields", "reason"),
     [
         ("\n\n__kernel void k() { oops; }", {}, "k.cl:3:"),
+        ("int gone(); __kernel void k(__global int* y) { *y = gone(); }", {}, "gone"),
         (FILLING, {"entry": "absent"}, "k.cl has no kernel named absent; it has: k"),
         (FILLING, {"options": ["--no-such-option"]}, "the compiler refused compiler_options"),
     ],
@@ -100,6 +101,15 @@ def test_a_launch_that_cannot_fit_is_refused(bench, source, arguments, launch, r
     outcome, said = failure(bench.measure(*bench.kernel(source, *arguments), launch, n=1))
     assert outcome == "launch_failed"
     assert reason in said
+
+
+def test_pocl_makes_no_machine_code_in_a_build_unless_the_runner_or_an_option_needs_it(bench):
+    def has_machine_code(options=(), **build):
+        return b"\x7fELF" in bench.build(*bench.kernel(FILLING, Y, N, options=options), **build).content
+
+    assert not has_machine_code()
+    assert has_machine_code(unlinked=False)
+    assert has_machine_code(["-cl-denorms-are-zero"])
 
 
 def test_a_local_argument_may_be_given_no_bytes(bench):
