@@ -60,7 +60,7 @@ class Agent:
         self._last_busy = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._closing = False
-        self._trouble = ""
+        self._trouble = self._last_fault = ""
 
     @property
     def attempts(self) -> list[str]:
@@ -215,10 +215,19 @@ class Agent:
         self._work.pop(attempt, None)
         self._last_busy = time.monotonic()
         if outcome is not None:
-            if isinstance(outcome[0], Fault) and self.trouble():
-                self._send(self.heartbeat({}))  # First, or the server would send the job straight back.
+            if isinstance(outcome[0], Fault):
+                self._note_fault(outcome[0])
             self._outbox.put(_acceptable(Finished(attempt, *outcome)))
         self._carry_out(self._state.ended(attempt, time.monotonic(), has_result=outcome is not None))
+
+    def _note_fault(self, fault: Fault) -> None:
+        if self.trouble():
+            self._send(
+                self.heartbeat({})
+            )  # Before the result, or the server would send the job straight back.
+        elif fault.reason != self._last_fault:
+            log.warning("A job could not be run here: %r", fault.reason)
+        self._last_fault = fault.reason
 
     def _report(self, attempts: Iterable[str]) -> None:
         batch: list[Finished] = []

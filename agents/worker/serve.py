@@ -76,7 +76,8 @@ def _reply(request: Request, progress: Progress) -> Reply:
     except MissingLibrary as error:
         return Reply(Fault(clip(f"{error} on {socket.gethostname()}", 1_000), lacks_library=True))
     except Exception as error:
-        reason = clip(f"{type(error).__name__}: {error}", 1_000)
+        # The back ends say what is wrong with a host as a RuntimeError, whose name tells an operator nothing.
+        reason = clip(f"{type(error).__name__}: {error}".removeprefix("RuntimeError: "), 1_000)
         if isinstance(error, MemoryError):
             return Reply(Failed(Outcome.OUT_OF_MEMORY, reason, candidate=progress.position()[1]), retire=True)
         return Reply(Fault(reason, clip(traceback.format_exc())), retire=True)

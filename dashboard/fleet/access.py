@@ -28,6 +28,14 @@ def pool_for(user: User, name: str = "") -> Pool:
     return pools[name] if name else next(iter(pools.values()))
 
 
+def lost_right(owner: User, pool: Pool) -> str:
+    """Why their code may not run on the pool, to follow their name. Empty if it may."""
+    if not owner.is_active:
+        return "was deactivated"
+    allowed = Pool.objects.open_to(owner).filter(id=pool.id).exists()
+    return "" if allowed else f"may no longer run code on pool {pool}"
+
+
 def require_admin(user: User) -> None:
     if not user.is_admin:
         raise PermissionDenied("This takes the admin role.")

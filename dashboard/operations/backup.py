@@ -148,7 +148,7 @@ def _prepare(manifest: Manifest) -> Any:
             cursor.execute(f"SELECT 1 FROM {connection.ops.quote_name(name)} LIMIT 1")
             if cursor.fetchone():
                 raise InputError(
-                    "the database is in use; restore into a new data folder or an empty database"
+                    "the database already holds data; restore into a new data folder or an empty database"
                 )
     if set(executor.loader.applied_migrations) - set(manifest.migrations):
         raise InputError(

@@ -164,7 +164,7 @@ def test_a_backup_moves_from_sqlite_to_postgresql_and_the_work_goes_on(site, tea
     before = site.json("tune", problem, "--budget", "2", "--strategy", "grid")
     site.run("backup", tmp_path / "backup.zip")
     team.run("restore", tmp_path / "backup.zip")
-    assert "the database is in use" in team.run("restore", tmp_path / "backup.zip", status=2).stderr
+    assert "already holds data" in team.run("restore", tmp_path / "backup.zip", status=2).stderr
 
     team._token = site.token
     team.serve("--no-probes")

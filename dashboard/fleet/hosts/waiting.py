@@ -38,7 +38,8 @@ def of_queue(queue_id: int) -> str:
         locks = [(host, waits.get(_LOCK_OF.get(key, key))) for key, host, waits, _ in rows]
         blocked = [f"On {host}, {lock}." for host, lock in locks if lock]
         # The other hosts of a multi-device job wait for the one that is blocked.
-        return blocked[0] if blocked and (len(blocked) == len(locks) or all(row[3] for row in rows)) else ""
+        stuck = len(blocked) == len(locks) or all(row[3] for row in rows)
+        return " ".join(sorted(set(blocked))[: health.MOST_NAMED]) if stuck else ""
     for job_id, pool_id, paused, need, demand, created_at in queries.first_waiting(queue_id):
         # The worker asks about every idle study, and nearly all of them only wait for their turn.
         if not (paused or demand) and (able := _available(pool_id, need)):
@@ -92,7 +93,10 @@ def _why_queued(job: Job) -> str:
             if device.id == job.device_id or needs_met(tuple(offers_of(device)), frozenset([job.need]))
         ]
         if all(device.out_of_service for device in able):
-            return health.why_unusable(able) or "No host that can run it is online."
+            return (
+                health.why_unusable(able)
+                or f"No host that can run it is online.{health.who_is_offline(able)}"
+            )
     if job.created_at > timezone.now() - LONG_TURN:
         return ""
     busy = any(device.withheld for device in able) or Attempt.objects.open().filter(device__in=able).exists()

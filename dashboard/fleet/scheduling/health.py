@@ -21,8 +21,8 @@ FIRST_PAUSE, LONGEST_PAUSE = timedelta(seconds=5), timedelta(seconds=60)
 # With no other host to compare with, the jobs may be at fault. After this many pauses, faults count.
 MOST_PAUSES_ALONE = 5
 # No job can cause these. The numbers are ENOSPC, EROFS, EDQUOT and EFBIG, from an agent of 0.1.0.
-_HOST_ERROR = re.compile(r"\[Errno (28|30|122|27)\]|the compiler cannot be started")
-_MOST_NAMED = 3
+_HOST_ERROR = re.compile(r"\[Errno (28|30|122|27)\]|the compiler cannot be started|has no working compiler")
+MOST_NAMED = 3
 
 set_aside = Signal()
 """Sent after the commit, with `agent` and `reason`, when a host or one of its devices stops getting work."""
@@ -69,11 +69,16 @@ def why_unusable(devices: Iterable[Device]) -> str:
     for device in devices:
         if device.agent.status != "offline" and (state := device.out_of_service):
             hosts.setdefault(state, {})[device.agent.name] = None
-    sentences = []
-    for state, names in list(hosts.items())[:_MOST_NAMED]:
-        *first, last = (
-            names if len(names) <= _MOST_NAMED else [next(iter(names)), f"{len(names) - 1} other hosts"]
-        )
-        subject = f"{', '.join(first)} and {last} are" if first else f"{last} is"
-        sentences.append(f"{subject} {state.removesuffix('.')}.")
-    return " ".join(sentences)
+    return " ".join(_sentence(names, state) for state, names in list(hosts.items())[:MOST_NAMED])
+
+
+def who_is_offline(devices: Iterable[Device]) -> str:
+    """` gpu1 is offline.`, to end a message with. Empty if none is."""
+    names = dict.fromkeys(each.agent.name for each in devices if each.agent.status == "offline")
+    return f" {_sentence(names, 'offline')}" if names else ""
+
+
+def _sentence(names: Collection[str], state: str) -> str:
+    *first, last = names if len(names) <= MOST_NAMED else [next(iter(names)), f"{len(names) - 1} other hosts"]
+    subject = f"{', '.join(first)} and {last} are" if first else f"{last} is"
+    return f"{subject} {state.removesuffix('.')}."

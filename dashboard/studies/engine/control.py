@@ -7,6 +7,7 @@ from django.db import transaction
 
 from agents.protocol.results import Outcome
 from dashboard.common import audit_events
+from dashboard.fleet import access
 from dashboard.fleet.models import Job
 from dashboard.fleet.scheduling import jobs
 from tuner.errors import InputError
@@ -30,6 +31,7 @@ def pause(study_id: int) -> None:
 def resume(study_id: int) -> None:
     """Trials that the fleet could not measure are tried again, if the study has failed or finished."""
     study = Study.objects.locked(study_id)
+    _require_owners_right(study, "resumed")
     if can_reopen(study):
         _reopen(study, retry=True)
     else:
@@ -48,6 +50,7 @@ def extend(study_id: int, trials: int) -> None:
     if study.state in (Study.State.CANCELLED, Study.State.FAILED):
         raise InputError(f"study {study_id} is {study.state}, so it cannot be given more budget")
     _require_untried(study)
+    _require_owners_right(study, "given more budget")
     audit_events.note("extended", study, f"by {trials:,} trials")
     fields: dict[str, Any] = {"budget": budget + trials, "time_limit": None}
     if retries.rule_of(study.stop_reason):
@@ -70,6 +73,7 @@ def request(study_id: int, configs: Sequence[Config]) -> None:
 def change_compiler(study_id: int) -> None:
     """Go on with the compiler that the pool has now. Times from two compilers cannot be ranked together."""
     study = _active(study_id, "moved to another compiler")
+    _require_owners_right(study, "moved to another compiler")
     if (build := hardware.other_compiler(study)) is None:
         raise InputError(f"study {study_id} is not waiting for its compiler, or no host has another")
     jobs.withdraw(Job.objects.filter(queue_id=study.queue_id))
@@ -107,6 +111,15 @@ def _require_untried(study: Study) -> None:
         )
 
 
+def _require_owners_right(study: Study, verb: str) -> None:
+    """Whoever asks, it is the owner's code that would run."""
+    if why := access.lost_right(study.owner, study.pool):
+        raise InputError(
+            f"study {study.id} cannot be {verb}, because its owner, {study.owner}, {why}. "
+            "Undo that, or clone the study to run it as yourself"
+        )
+
+
 def _active(study_id: int, verb: str) -> Study:
     study = Study.objects.locked(study_id)
     if not study.active:
@@ -116,7 +129,7 @@ def _active(study_id: int, verb: str) -> Study:
 
 def _set_paused(study: Study, paused: bool) -> None:
     jobs.set_paused(study.queue_id, paused)
-    changes.save(study, paused=paused)
+    changes.save(study, paused=paused, message="")  # What it waited for is no longer why it stands still.
 
 
 def _reopen(study: Study, *, retry: bool = False, **fields: Any) -> None:

@@ -244,11 +244,11 @@ def _judge(study: Study, comparison: Comparison) -> None:
         notes.insert(
             0,
             "Every other configuration{within} is {} than the baseline: the best, trial {trial}, {} "
-            "{ratio:.3g} times as {}. Keep the baseline.".format(
+            "{ratio:,g} times as {}. Keep the baseline.".format(
                 *how,
                 within=" within the bounds" * goals.is_bounded(study),
                 trial=leader.number,
-                ratio=1 / speedup.estimate,
+                ratio=float(f"{1 / speedup.estimate:.3g}"),
             ),
         )
     elif not judgement.faster:

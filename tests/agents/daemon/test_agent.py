@@ -199,6 +199,22 @@ def test_the_host_refuses_what_it_did_not_offer(play, job, device, cause):
     assert cause in play(scene).reason
 
 
+def test_a_missing_compiler_is_said_in_plain_words_and_logged_once(play, monkeypatch, caplog):
+    monkeypatch.setenv("CC", "no-such-cc")
+
+    async def scene(host):
+        host.blobs[digest := hashlib.sha256(b"").hexdigest()] = b""
+        reasons = set()
+        for _ in range(2):
+            host.assign(Build(Kernel("c", {"k.c": digest}, "k.c", "k"), {}, TARGET, 60), BUILDER)
+            reasons.add((await host.result()).reason)
+            host.agent.obey(Orders(acknowledged=[ID]))
+        return reasons
+
+    (reason,) = play(scene)
+    assert reason.startswith("the compiler cannot be started: no-such-cc") and caplog.text.count(reason) == 1
+
+
 @pytest.fixture
 def numpy_is_loaded():
     """In any process that the test has started."""

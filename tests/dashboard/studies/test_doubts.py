@@ -74,12 +74,13 @@ def test_one_pair_is_enough_only_if_no_file_mentions_the_parameter(fleet, owner,
     assert bool(tuned(fleet, owner, TEXT, source, budget=1, candidates=candidates).warnings) == warned
 
 
-def test_a_study_whose_other_candidates_all_lose_says_so(fleet, owner):
-    fleet.join(lambda candidate: 1.0 if candidate.config == {"X": 1, "Y": 1} else 10.0)
+@pytest.mark.parametrize(("cost", "times"), [(10.0, "10"), (1612.0, "1,610")])
+def test_a_study_whose_other_candidates_all_lose_says_so(fleet, owner, cost, times):
+    fleet.join(lambda candidate: 1.0 if candidate.config == {"X": 1, "Y": 1} else cost)
     study = tuned(fleet, owner, budget=3)
     text = summaries.study_text(serializers.study_document(study))
     assert (study.verdict, study.speedup) == ("tie", None)
-    assert "is slower than the baseline: the best, trial 2, takes 10 times as long" in text
+    assert f"is slower than the baseline: the best, trial 2, takes {times} times as long" in text
 
 
 def test_an_older_agent_still_tunes_and_the_verdict_says_what_it_left_out(fleet, owner):

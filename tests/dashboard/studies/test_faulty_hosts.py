@@ -94,6 +94,21 @@ def test_the_only_host_is_waited_for_and_costs_no_tries(fleet, owner):
     assert_whole(study)
 
 
+@pytest.mark.parametrize(
+    "reason", ["the compiler cannot be started: cc", "this host has no working compiler named clang"]
+)
+def test_a_missing_compiler_is_waited_for_however_long_it_takes(fleet, owner, reason):
+    mend, study = break_host(fleet.join(bowl), reason, Build), submit(owner)
+    for _ in range(2 * health.MOST_PAUSES_ALONE):
+        end_pauses()
+        fleet.run()
+    assert document(study)["status"] == "waiting" and reason in document(study)["message"]
+    mend()
+    end_pauses()
+    fleet.run()
+    assert_whole(study)
+
+
 @pytest.mark.parametrize("comes_back", [True, False])
 def test_a_lone_job_keeps_its_tries_for_a_host_that_is_briefly_away(fleet, owner, comes_back):
     bad, away = fleet.join(bowl, name="bad"), fleet.join(bowl, name="away")
@@ -313,6 +328,14 @@ def test_a_study_names_the_holder_of_the_lock_that_it_waits_for(fleet, owner):
     assert steps(study) == "On gpu1, the lock of cpu is held by process 7 of user ann."
     host.send(Heartbeat(list(host.held)))
     assert steps(study) == ""
+
+
+def test_every_host_that_waits_for_a_lock_is_named(fleet, owner):
+    hosts, study = [fleet.join(bowl, name=name) for name in "ab"], running(fleet, owner)
+    steps(study)
+    for host in hosts:
+        host.send(Heartbeat(list(host.held), waiting={"cpu": "the lock is held"}))
+    assert steps(study) == "On a, the lock is held. On b, the lock is held."
 
 
 def test_a_study_behind_other_work_says_so_after_a_while(fleet, owner):

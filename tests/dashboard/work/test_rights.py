@@ -64,6 +64,32 @@ def test_work_pauses_with_its_owners_rights_and_goes_on_with_them(fleet, owner, 
     assert [each.status for each in Study.objects.order_by("id")] == ["finished", "paused"]
 
 
+@pytest.mark.parametrize("loss", ["deactivated", "removed"])
+def test_not_even_an_admin_sets_going_the_code_of_an_owner_without_the_right(
+    fleet, owner, pool, client_of, loss
+):
+    (set_right, why), host, admin = LOSSES[loss], fleet.join(bowl), client_of("admin")
+    finished, paused = tuned(fleet, owner, budget=3), submit(owner)
+    set_right(owner, pool, False)
+    handed_out = len(host.jobs)
+    for study, verb in (
+        (paused, "resume"),
+        (paused, "extend"),
+        (paused, "change-compiler"),
+        (finished, "extend"),
+    ):
+        answer = admin.post(f"/api/studies/{study.id}/{verb}", {"trials": 2}, "application/json")
+        assert answer.status_code == 400 and why in answer.json()["detail"]
+    fleet.run()
+    assert len(host.jobs) == handed_out
+
+    # Paused by hand as well, it no longer promises to go on with the right.
+    assert admin.post(f"/api/studies/{paused.id}/pause").json()["message"] == ""
+    set_right(owner, pool, True)
+    assert Study.objects.get(id=paused.id).status == "paused"
+    assert admin.post(f"/api/studies/{paused.id}/resume").status_code == 200
+
+
 def test_a_sweep_starts_no_second_round_for_an_owner_who_has_left(fleet, owner, pool):
     fleet.join(bowl)
     options = Options(budget=3, strategy="random")
