@@ -48,7 +48,8 @@ def choose(study: Study, only: Device | None = None, more_features: Collection[s
     runs = [(device, offer) for device, offer in offered if offer.model and only in (None, device)]
     if not runs:
         _explain_service(study, lambda offer: bool(offer.model))
-        raise Unavailable(f"No connected device can run {study.backend} problems.{_advice(study)}")
+        away = health.who_is_offline(_suited(study, lambda offer: bool(offer.model)))
+        raise Unavailable(f"No connected device can run {study.backend} problems.{_advice(study)}{away}")
     wanted = study.wanted_device.casefold()
     matching = [each for each in runs if wanted == each[1].model.casefold()] or [
         each for each in runs if wanted in each[1].model.casefold() or wanted == each[0].kind
@@ -95,7 +96,10 @@ def capacity(study: Study) -> Capacity:
     if not runners:
         _explain_service(study, lambda offer: offer.meets(run))
         _explain_features(study, run)
-        raise Unavailable(f"No {study.device_model} that runs {study.backend} problems is connected now.")
+        away = health.who_is_offline(_suited(study, lambda offer: offer.meets(run)))
+        raise Unavailable(
+            f"No {study.device_model} that runs {study.backend} problems is connected now.{away}"
+        )
     if not study.build_need:
         return Capacity(runners, 0)
     build = Offer.from_need(study.build_need)
@@ -104,6 +108,7 @@ def capacity(study: Study) -> Capacity:
     _explain_service(study, lambda offer: offer.meets(build))
     _explain_features(study, build)
     message = f"No connected host has this study's compiler, {build.compiler}."
+    message += health.who_is_offline(_suited(study, lambda offer: offer.meets(build)))
     if other := other_compiler(study):
         message += (
             f" The pool has {other.compiler}. The study can go on with that, and then measures its trials "
@@ -169,14 +174,18 @@ def _remedy(feature: str, offer: Offer) -> str:
 
 def _explain_service(study: Study, suits: Callable[[Offer], bool]) -> None:
     """Raises if hosts that would do are connected, but are drained or set aside."""
+    if reason := health.why_unusable(_suited(study, suits)):
+        raise Unavailable(f"No host can take its jobs now. {reason}")
+
+
+def _suited(study: Study, suits: Callable[[Offer], bool]) -> list[Device]:
+    """The pool's devices that would do, in service or not."""
     known = Device.objects.known().filter(agent__pool_id=study.pool_id).select_related("agent")
-    able = (
+    return [
         device
         for device in known.defer("properties").order_by("id")
         if any(offer.backend == study.backend and suits(offer) for offer in offers_of(device))
-    )
-    if reason := health.why_unusable(able):
-        raise Unavailable(f"No host can take its jobs now. {reason}")
+    ]
 
 
 def _explain_features(study: Study, need: Offer) -> None:

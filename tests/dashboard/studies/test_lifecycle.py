@@ -74,14 +74,20 @@ def test_a_study_says_what_it_waits_for_and_starts_when_that_comes(fleet, owner)
 
 
 def test_a_study_whose_devices_have_gone_says_so(fleet, owner):
-    host = fleet.join(bowl)
+    host = fleet.join(bowl, name="gpu1")
     study = submit(owner)
     fleet.run(until=lambda: done(study) > 2)
     host.send(None)
     fleet.agents.clear()
+    new = submit(owner)
     fleet.run()
-    study.refresh_from_db()
-    assert (study.status, study.message) == ("waiting", "No Model A that runs c problems is connected now.")
+    study.refresh_from_db(), new.refresh_from_db()
+    assert study.status == "waiting"
+    assert study.message == "No Model A that runs c problems is connected now. gpu1 is offline."
+    assert (
+        new.message
+        == "No connected device can run c problems. No agent of this pool is online. gpu1 is offline."
+    )
 
 
 def test_times_from_another_device_model_never_enter_a_study(fleet, owner):
