@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+WHEELS ?= wheels
+WHEELS_PYTHON ?= 3.12
+WHEELS_MACHINE ?= x86_64
+REPORT ?= build/gpu-check.json
 
-.PHONY: run test install lint frameworks
+.PHONY: run test install lint frameworks wheels gpu-check
 
 run: install
 	@exec $(BIN)/ridgetune serve --demo
@@ -17,6 +21,30 @@ lint: install
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+# What a GPU host lacks if it has torch, Triton, numpy, scipy and the NVIDIA packages that come with torch.
+wheels:
+	rm -f $(WHEELS)/*.whl
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: --dest $(WHEELS) \
+		--python-version $(WHEELS_PYTHON) \
+		--platform manylinux_2_28_$(WHEELS_MACHINE) --platform manylinux2014_$(WHEELS_MACHINE) \
+		$$(sed -e '/^# Test tools/,$$d' -e '/^#/d' -e '/^numpy=/d' -e '/^scipy=/d' requirements.txt) \
+		ml_dtypes nvidia-ml-py 'nvidia-cuda-cccl==13.0.*' 'nvidia-cuda-crt==13.0.*'
+	@du -sh $(WHEELS)
+
+# With wheels it installs them under build/, and leaves the host's Python as it is. Without, it uses .venv.
+ifneq ($(wildcard $(WHEELS)/*.whl),)
+gpu-check:
+	@rm -rf build/gpu-check
+	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --root-user-action ignore --no-index --no-deps --no-compile \
+		--target build/gpu-check $(WHEELS)/*.whl >&2
+	@PYTHONPATH="$(CURDIR):$(CURDIR)/build/gpu-check$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) -m benchmarks.gpu_check --report $(REPORT) $(STEPS)
+else
+gpu-check: install
+	@mkdir -p build
+	@$(BIN)/python -m benchmarks.gpu_check --report $(REPORT) $(STEPS)
+endif
 
 frameworks: .venv/frameworks
 

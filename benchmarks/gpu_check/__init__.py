@@ -1,0 +1,1 @@
+"""`make gpu-check`: the proof that Ridgetune works on this host's NVIDIA card. See docs/gpu.md."""
