@@ -76,6 +76,9 @@ class Streams(ABC):
 class _Timed(NamedTuple):
     device_ms: float
     host_ms: float
+    """To queue everything, the gate and the events included."""
+    dispatch_ms: float
+    """To queue the work alone."""
     in_time: bool
     """All was queued before the gate opened."""
 
@@ -156,7 +159,7 @@ class GatedProgram(Program):
             self._gate_ms_per_call = 2 * timed.host_ms / calls
             self._misses = 0 if timed.in_time else self._misses + 1
             if timed.in_time:
-                self._dispatch_ms = min(self._dispatch_ms, timed.host_ms / calls)
+                self._dispatch_ms = min(self._dispatch_ms, timed.dispatch_ms / calls)
             elif timed.host_ms - gate_ms > _HOST_BOUND_SHARE * timed.device_ms:
                 self._host_bound_launches += calls
             total += timed.device_ms
@@ -171,11 +174,13 @@ class GatedProgram(Program):
     def _timed(self, queue: Callable[[], object], gate_ms: float) -> _Timed:
         streams, log = self._streams, ""
         streams.synchronize()
-        streams.start(gate_ms)
         started = _now_ms()
+        streams.start(gate_ms)
         try:
             try:
+                called = _now_ms()
                 queue()
+                dispatch_ms = _now_ms() - called
             except KernelFailure as failure:
                 log = failure.log
                 streams.synchronize()  # A dead device is the real cause.
@@ -190,8 +195,8 @@ class GatedProgram(Program):
             raise KernelFailure(Outcome.CRASHED, reason, log, fatal=True) from None
         if not streams.covers_all and (finished := _now_ms()) - stopped > _IDLE_WAIT_MS:
             # Another stream was still busy, and only the host's clock saw it end.
-            return _Timed(finished - started, queued - started, in_time=False)
-        return _Timed(device_ms, queued - started, in_time)
+            return _Timed(finished - called, queued - started, dispatch_ms, in_time=False)
+        return _Timed(device_ms, queued - started, dispatch_ms, in_time)
 
     def _drop_graph(self) -> None:
         if self._graph:
