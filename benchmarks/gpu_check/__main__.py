@@ -63,7 +63,7 @@ def _within(
     seconds: float, name: str, step: Callable[[Host], Iterator[Check]], host: Host
 ) -> Iterator[Check]:
     """Whatever goes wrong in one step, the next one runs."""
-    if seconds < 1:
+    if seconds <= 0:
         yield Check(name, "missed", "No time was left for it")
         return
     try:
