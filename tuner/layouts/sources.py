@@ -1,5 +1,6 @@
 """From a preset's name or a user's file to a job."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,8 @@ class ModelSource:
     lora_rank: int = 0
     launcher: str = ""
     """The framework that must be able to run every layout."""
+    config: str = ""
+    """The `config.json` that it was read from, as plain JSON."""
 
     def job(
         self,
@@ -108,4 +111,5 @@ def read_model(data: bytes, name: str) -> ModelSource:
         paddle = paddle_file(document, name)
         return ModelSource(paddle.shape, paddle.seq, paddle, paddle.assumptions, paddle.lora_rank)
     shape, context, notes = read_config(document, name)
-    return ModelSource(shape, context if context and context <= USUAL_SEQ else None, assumptions=notes)
+    seq = context if context and context <= USUAL_SEQ else None
+    return ModelSource(shape, seq, assumptions=notes, config=json.dumps(document, indent=2) + "\n")

@@ -50,6 +50,15 @@ def test_plan_says_how_many_gpus_it_would_take_and_for_how_long(run):
     assert re.search(r"\n1 +nothing fits\n2 +dp.*\n4 +dp", text) and "GPU-hours  cost" in text
 
 
+def test_launch_files_bring_the_planned_config_where_none_can_be_written(run, tmp_path):
+    config = {"model_type": "gemma2", "num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 512}
+    config |= {"num_attention_heads": 4, "vocab_size": 1024}
+    (tmp_path / "config.json").write_text(json.dumps(config), "utf-16")
+    run("plan", "config.json", "--gpu", "H100", "--flags", "deepspeed", "--write", "out")
+    assert json.loads((tmp_path / "out/ridgetune-model/config.json").read_text()) == config
+    assert "own config.json" not in (tmp_path / "out/launch.sh").read_text()
+
+
 def test_predict_reads_synonyms_and_names_the_other_columns(run, tmp_path):
     (tmp_path / "runs.csv").write_text(f"{SETUP.replace(',tp,', ',tp_degree,')},kv_haeds\n{ROWS[0]},8")
     done = run("predict", "runs.csv")

@@ -10,6 +10,7 @@ from ..space import Choices
 from .launch import scripts
 from .launch.deepspeed import DEEPSPEED
 from .launch.megatron import MEGATRON
+from .launch.model_config import MODEL_FOLDER, OWN_CONFIG_NOTE
 from .launch.paddlenlp import GRANULARITIES, PADDLENLP
 from .launch.settings import Settings
 from .launch.torchtitan import TORCHTITAN
@@ -35,16 +36,23 @@ def settings_for(name: str, job: Job, layout: Layout) -> Settings:
     return replace(settings, notes=[f"This layout will not run: {reason}.", *settings.notes], refusal=reason)
 
 
-def launch_files(name: str, job: Job, layout: Layout) -> dict[str, str]:
-    """By path: the launch script, what its command reads, and the Slurm script."""
+def launch_files(name: str, job: Job, layout: Layout, own_config: str = "") -> dict[str, str]:
+    """By path: the launch script, what its command reads, and the Slurm script.
+
+    `own_config` is the model's `config.json`, for a framework that needs one where none can be written.
+    """
     if name not in FRAMEWORKS:
         raise InputError(f"there are no launch files for {quote(name)}{suggest(name, FRAMEWORKS)}")
     framework, settings = FRAMEWORKS[name], settings_for(name, job, layout)
     if settings.refusal:
         raise InputError(f"{layout} will not run: {settings.refusal}")
+    files = framework.files(job, layout)
+    if own_config and OWN_CONFIG_NOTE in settings.notes:
+        files = {**files, f"{MODEL_FOLDER}/config.json": own_config}
+        settings = replace(settings, notes=[note for note in settings.notes if note != OWN_CONFIG_NOTE])
     return {
         scripts.LAUNCH: scripts.launch_script(job, layout, framework, settings),
-        **framework.files(job, layout),
+        **files,
         scripts.SLURM: scripts.slurm_script(job),
     }
 

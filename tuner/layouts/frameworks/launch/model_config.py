@@ -7,6 +7,7 @@ from typing import Any
 from ...shapes import ModelShape
 
 MODEL_FOLDER = "ridgetune-model"
+OWN_CONFIG_NOTE = f"It needs the model's own config.json in {MODEL_FOLDER}/."
 _LLAMA_STYLE = ("llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen2_moe", "qwen3_moe", "gpt_oss")
 
 
@@ -48,7 +49,7 @@ def model_files(model: ModelShape, seq: int, architecture: str = "") -> dict[str
 
 
 def model_notes(model: ModelShape, seq: int) -> list[str]:
-    return [] if model_config(model, seq) else [f"Put the model's own config.json in {MODEL_FOLDER}/."]
+    return [] if model_config(model, seq) else [OWN_CONFIG_NOTE]
 
 
 def _fits_family(model: ModelShape, family: str) -> bool:

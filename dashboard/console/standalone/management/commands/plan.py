@@ -131,7 +131,8 @@ class Command(BaseCommand):
         ranked, remarks = source.plan(job, model, asked, top)
         assumptions += bandwidth_notes + run_notes + remarks
         if options["write"]:
-            self.stderr.write(f"Wrote {', '.join(_write(ranked, flags, options['write']))}.", str)
+            written = _write(ranked, flags, options["write"], source.config)
+            self.stderr.write(f"Wrote {', '.join(written)}.", str)
         sized = job, model, partial(source.choices, asked=asked)
         if options["json"]:
             document = ranked.to_json(options["dropped"]) | {"assumptions": assumptions}
@@ -192,13 +193,14 @@ def _source(model: str) -> ModelSource:
     return read_model(read_file(path), str(path))
 
 
-def _write(ranked: Plan, framework: str, folder: Path) -> list[str]:
+def _write(ranked: Plan, framework: str, folder: Path, own_config: str) -> list[str]:
     if not ranked.best:
         raise InputError(
             f"{folder}: nothing was written, as no layout fits; without --write, the plan says why"
         )
     layout = ranked.best[0][0].layout
-    files = {folder / path: text for path, text in launch_files(framework, ranked.job, layout).items()}
+    texts = launch_files(framework, ranked.job, layout, own_config)
+    files = {folder / path: text for path, text in texts.items()}
     with file_errors(folder):
         for path, text in files.items():
             if path.exists() and path.read_bytes() != text.encode():
