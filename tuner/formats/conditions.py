@@ -91,6 +91,8 @@ class Conditions:
         """For C, given the names of its arguments. In Python, `sizes` holds whichever the caller gave."""
         self._rules, self._arguments = rules, c_arguments
         self._c = c_arguments is not None
+        self.complete = True
+        """False once a condition could not be written."""
         self._fixed: dict[str, Result] = {}
         for name, value in rules.tuned.items():
             follows = name in rules.derived and not rules.derived[name].names <= self._fixed.keys()
@@ -107,10 +109,18 @@ class Conditions:
             try:
                 found.append(self._truth(condition.tree, scope))
             except _Unwritable:
+                self.complete = False
                 found += (
                     f"{self._given(name)} == {self._tuned(name)}" for name in self._sources(condition.names)
                 )
         return [each for each in dict.fromkeys(found) if each != _TRUE]
+
+    def number(self, expression: Expression, config: Config) -> str:
+        """Its value for the caller's sizes."""
+        try:
+            return self._number(expression.tree, {**self._fixed, **config})
+        except _Unwritable:
+            raise expression.error("it cannot be written as C") from None
 
     def _sources(self, names: Collection[str]) -> Iterator[str]:
         for name in sorted(self._rules.tuned.keys() - self._fixed.keys()):

@@ -15,7 +15,7 @@ from tuner.space.size_rules import SizeRules
 
 MOST_RUNNERS_UP = 32
 
-_C_WORDS = frozenset(
+C_WORDS = frozenset(
     """alignas alignof and asm auto bitand bitor bool break case catch char class compl concept const
     consteval constexpr constinit continue decltype default delete do double else enum explicit export extern
     false float for friend goto if inline int linux long mutable namespace new noexcept not nullptr operator
@@ -218,12 +218,12 @@ def as_c(name: str, cases: Sequence[Case], missing: Sequence[Missing] = ()) -> s
             "int ok = 1;",
             f"if (!{prefix}_legal({', '.join(['row, &ok', *numeric.values()])}) || !ok) continue;",
         ]
-    types = {name: _c_type([case.config[name] for case, _ in table]) for name in cases[0].config}
-    members = zip(types.values(), c_names(types, _C_WORDS), strict=True)
+    types = {name: c_type([case.config[name] for case, _ in table]) for name in cases[0].config}
+    members = zip(types.values(), c_names(types, C_WORDS), strict=True)
     rows = []
     for case, _ in table:
         numbers = ", ".join(repr(float(case.sizes[size])) for size in sizes) or 0
-        values = ", ".join(_c_value(case.config[name], kind) for name, kind in types.items())
+        values = ", ".join(c_value(case.config[name], kind) for name, kind in types.items())
         words = "".join(f"{c_string(str(case.sizes[size]))}, " for size in texts)
         rows.append(f"    {{{c_string(case.device)}, {{{numbers}}}, {words}{{{values}}}}},\n")
     return _C.format(
@@ -270,13 +270,13 @@ def _where(case: Case | Missing) -> str:
     return ", ".join(filter(None, [case.device, *(f"{size}={value}" for size, value in case.sizes.items())]))
 
 
-def _c_type(values: Sequence[Value]) -> str:
+def c_type(values: Sequence[Value]) -> str:
     if any(isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63) for value in values):
         return "const char *"
     return "double " if any(isinstance(value, float) for value in values) else "long long "
 
 
-def _c_value(value: Value, kind: str) -> str:
+def c_value(value: Value, kind: str) -> str:
     if kind == "const char *":
         return c_string(str(value))
     return repr(float(value) if kind == "double " else int(value))

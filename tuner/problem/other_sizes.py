@@ -21,7 +21,10 @@ def read_exact_sizes(root: Entry, sizes: Mapping[str, Size]) -> tuple[str, ...]:
 def read_size_rules(text: str, file_name: str, sizes: Mapping[str, Size]) -> SizeRules:
     """Of a problem that has been accepted with these sizes. None of its other files is needed."""
     root, _ = open_problem(text, file_name)
-    parameters = dict(root["parameters"].members(MAX_PARAMETERS))
+    parameters = {
+        name: entry["values"] if isinstance(entry.value, dict) else entry
+        for name, entry in root["parameters"].members(MAX_PARAMETERS)
+    }
     known = [*parameters, *sizes]
     derived = {}
     for name, entry in root["sizes"].members(MAX_SIZES):

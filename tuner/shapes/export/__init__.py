@@ -1,0 +1,1 @@
+"""A sweep's variants and tree as files that other programs read."""
