@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 import sys
 import time
+import zipfile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -132,12 +134,27 @@ class Handle:
 
 
 class Sweep(Handle):
-    """One problem, tuned for several sizes and device models."""
+    """One problem, tuned for several sizes and device models, or for a file of shapes."""
+
+    @property
+    def status(self) -> str:
+        """`tuning`, `comparing` or `finished`. A sweep over shapes may also be `failed` or `cancelled`."""
+        document = self.document
+        ended_early = document.get("shapes") and document["state"] in ("failed", "cancelled")
+        return str(document["state" if ended_early else "status"])
 
     @property
     def rows(self) -> list[Document]:
-        """For each size and device: its `study` number, `sizes`, `device`, `verdict` and `best`."""
-        return list(self.document["studies"])
+        """For each size and device: its `study` number, `sizes`, `device`, `verdict` and `best`.
+
+        In a sweep over shapes, for each shape: its `sizes`, `variant`, `config`, `value` and `speedup`.
+        """
+        return self._work.get_all("/shapes") if self.shapes else list(self.document["studies"])
+
+    @property
+    def shapes(self) -> Document | None:
+        """Of an ended sweep over shapes: its `variants`, `tree`, `speedup` and `held_out_loss`."""
+        return self.document.get("shapes")
 
     @property
     def all_rounder(self) -> Document | None:
@@ -148,13 +165,26 @@ class Sweep(Handle):
         """The dispatch table, as `ridgetune export` writes it. With a `path` it is also saved."""
         return self._download("/export", path, format=format)
 
+    def export_into(self, folder: str | os.PathLike[str], format: str = "cmake") -> list[Path]:
+        """Writes a library's files (`cmake`), or tables under the names that `vllm` looks for."""
+        if format not in ("cmake", "vllm", "vllm-zip"):
+            raise InputError(f"only the formats cmake and vllm fill a folder, not {format!r}")
+        archive = self._work.download("/export", format="cmake" if format == "cmake" else "vllm-zip")
+        try:
+            with zipfile.ZipFile(io.BytesIO(archive)) as files:
+                return [Path(files.extract(each, folder)) for each in files.namelist()]
+        except OSError as error:
+            raise InputError(f"{error.filename or folder}: {error.strerror}") from None
+
     def _progress(self, state: Document) -> tuple[int, int, str]:
+        if shapes := state.get("shapes"):
+            return shapes["done"], shapes["total"], shapes["stage"]
         done, budget = (sum(study[name] for study in state["studies"]) for name in ("done", "budget"))
         return done, budget, state["status"]
 
     def _raise_failure(self) -> None:
-        reasons = (row["message"] for row in self.rows if row["status"] == "failed")
-        raise TuningError(plain(next(reasons, "the sweep failed")), self)
+        reasons = (row["message"] for row in self.document["studies"] if row["status"] == "failed")
+        raise TuningError(plain(next(reasons, self.document.get("message") or "the sweep failed")), self)
 
 
 class SuiteRun(Handle):

@@ -6,14 +6,14 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import git, transfers
-from .client import DRY_RUN, Client, Kind, Work
+from .client import DRY_RUN, Client, Kind, Upload, Work
 from .errors import InputError, TuningError
 from .handles import DryRun
 
@@ -28,14 +28,16 @@ class Submitter:
     wait_for_hosts: bool
     _digests: dict[int, tuple[transfers.Content, str]] = field(default_factory=dict)
 
-    def submit_file(self, kind: Kind, file: Path, fields: Mapping[str, object]) -> Work:
+    def submit_file(
+        self, kind: Kind, file: Path, fields: Mapping[str, object], more: Sequence[Upload] = ()
+    ) -> Work:
         content = b"".join(transfers.read(file))
         root, stored = transfers.gather(
             self.client, self._question("problem", file.name), content, file.parent
         )
         provenance = git.provenance(root, [str(file.resolve()), *stored])
         return self._submit(
-            kind, file.name, content, stored, {**fields, "provenance": json.dumps(provenance)}
+            kind, file.name, content, stored, {**fields, "provenance": json.dumps(provenance)}, more
         )
 
     def submit_draft(self, kind: Kind, draft: Draft, fields: Mapping[str, object]) -> Work:
@@ -91,7 +93,13 @@ class Submitter:
         return {"kind": kind, "pool": self.pool, "name": name}
 
     def _submit(
-        self, kind: Kind, name: str, text: bytes, stored: Mapping[str, str], fields: Mapping[str, object]
+        self,
+        kind: Kind,
+        name: str,
+        text: bytes,
+        stored: Mapping[str, str],
+        fields: Mapping[str, object],
+        more: Sequence[Upload] = (),
     ) -> Work:
         place = {"pool": self.pool, "wait_for_hosts": self.wait_for_hosts, "stored": json.dumps(stored)}
-        return self.client.submit(kind, {**fields, **place}, [("problem", name, text)])
+        return self.client.submit(kind, {**fields, **place}, [("problem", name, text), *more])

@@ -42,10 +42,14 @@ class LocalClient(Client):
     def export(self, kind: Kind, work_id: int, format: str) -> Iterable[str]:
         if kind == STUDY:
             if study := Study.objects.filter(id=work_id).first():
-                return exporting.export_study(self.user, study, format).pieces
+                return _text(exporting.export_study(self.user, study, format))
         elif sweep := Sweep.objects.filter(id=work_id).first():
-            return exporting.export_sweep(self.user, sweep, format).pieces
+            return _text(exporting.export_sweep(self.user, sweep, format))
         raise NotFoundError(f"there is no {kind.id_key} {work_id}")
+
+
+def _text(export: exporting.Export) -> Iterable[str]:
+    return (each if isinstance(each, str) else each.decode(errors="replace") for each in export.pieces)
 
 
 class ClientCommand(commands.Command):

@@ -23,7 +23,7 @@ from dashboard.fleet.scheduling import multi_device
 from dashboard.studies.engine import hardware
 from dashboard.studies.options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, Options, default_budget
 from ridgetune import git, transfers
-from ridgetune.client import Client, Document, Kind, Work
+from ridgetune.client import Client, Document, Kind, Upload, Work
 from tuner.errors import InputError
 from tuner.files.stores import MAX_TOTAL_BYTES, read_file
 from tuner.formats.candidates import read_candidates
@@ -204,13 +204,18 @@ def provenance_of(problem: str, files: ProblemFiles) -> str:
 
 
 def submit_problem(
-    client: Client, kind: Kind, files: ProblemFiles, options: Options, **fields: object
+    client: Client,
+    kind: Kind,
+    files: ProblemFiles,
+    options: Options,
+    more: Sequence[Upload] = (),
+    **fields: object,
 ) -> Work:
     form = {
         name: value for name, value in asdict(options).items() if name not in ("device", "sizes", "revision")
     }
     form["candidates"] = json.dumps(options.candidates) if options.candidates else None
-    uploads = [("problem", files.name, files.text.encode())]
+    uploads = [("problem", files.name, files.text.encode()), *more]
     attached = dict(files.files)
     if sum(map(len, attached.values())) > MAX_TOTAL_BYTES:  # Too much for one request, so arrays go ahead.
         pool, arrays = str(fields.get("pool", "")), [path for path in attached if path.endswith(".npy")]

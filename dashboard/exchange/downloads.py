@@ -9,6 +9,7 @@ from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from .exporting import Export
+from .shape_exports import ZIP
 
 PIECE_BYTES = 8 * 1024**2
 
@@ -17,11 +18,11 @@ def download(export: Export) -> HttpResponseBase:
     """It is written out first, so that a failure half-way is an error and not a file that is cut short."""
     file = tempfile.SpooledTemporaryFile(PIECE_BYTES)  # noqa: SIM115 - the response closes it
     for piece in export.pieces:
-        file.write(piece.encode())
+        file.write(piece.encode() if isinstance(piece, str) else piece)
     size = file.tell()
     file.seek(0)
     headers = {
-        "Content-Type": f"{export.media_type}; charset=utf-8",
+        "Content-Type": export.media_type + "; charset=utf-8" * (export.media_type != ZIP),
         "Content-Length": size,
         "Content-Disposition": content_disposition_header(True, export.file_name),
     }

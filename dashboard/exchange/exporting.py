@@ -18,6 +18,7 @@ from dashboard.studies.core import job_specs, warnings
 from dashboard.studies.core.problems import files_of, problem_of, size_rules_of
 from dashboard.studies.engine import sweeps
 from dashboard.studies.models import Study, Sweep
+from dashboard.studies.shapes import answers
 from dashboard.work.kinds import kind_of
 from tuner.errors import InputError
 from tuner.formats import code, dispatch
@@ -29,10 +30,13 @@ from tuner.formats.results.t4 import write_t4
 from tuner.messages import quote, suggest
 from tuner.problem import Call
 from tuner.problem.kernel.references import mentions, only_unrolls
+from tuner.shapes.export import lookups
 from tuner.space import Config, Value
 from tuner.space.values import value_key
 
+from . import shape_exports
 from .report import render_report
+from .shape_exports import ZIP
 
 Work = TypeVar("Work", bound=Submitted)
 
@@ -45,7 +49,7 @@ class Format(Generic[Work]):
     title: str
     suffix: str
     media_type: str
-    write: Callable[[Work, User], Iterable[str]]
+    write: Callable[[Work, User], Iterable[str | bytes]]
     """Raises `InputError` before it gives any text."""
 
 
@@ -53,7 +57,7 @@ class Format(Generic[Work]):
 class Export:
     file_name: str
     media_type: str
-    pieces: Iterable[str]
+    pieces: Iterable[str | bytes]
 
 
 def export_study(user: User, study: Study, format_name: str, trial: int | None = None) -> Export:
@@ -72,7 +76,10 @@ def export_study(user: User, study: Study, format_name: str, trial: int | None =
 
 
 def export_sweep(user: User, sweep: Sweep, format_name: str) -> Export:
-    return _export(user, sweep, format_name, SWEEP_FORMATS)
+    export = _export(user, sweep, format_name, SWEEP_FORMATS)
+    if format_name.strip().casefold() == "vllm":  # vLLM finds it by its name.
+        return replace(export, file_name=shape_exports.vllm_table(sweep)[0])
+    return export
 
 
 def _export(user: User, work: Work, name: str, formats: Mapping[str, Format[Work]]) -> Export:
@@ -194,8 +201,10 @@ def _winner(
     return write_winner
 
 
-def _table(write: Callable[..., str]) -> Callable[[Sweep, User], list[str]]:
+def _table(write: Callable[..., str], over_shapes: Callable[..., str]) -> Callable[[Sweep, User], list[str]]:
     def write_table(sweep: Sweep, user: User) -> list[str]:
+        if sweep.over_shapes:
+            return [over_shapes(answers.dispatch_of(sweep))]
         if sweep.active:
             raise InputError(f"sweep {sweep.id} has not finished")
         studies = list(sweep.studies.select_related("winner").order_by("id"))
@@ -243,8 +252,13 @@ STUDY_FORMATS: dict[str, Format[Study]] = {
     ),
 }
 SWEEP_FORMATS: dict[str, Format[Sweep]] = {
-    "c": Format("C header", ".h", _TEXT, _table(dispatch.as_c)),
-    "python": Format("Python", ".py", _TEXT, _table(dispatch.as_python)),
-    "json": Format("JSON", ".json", _JSON, _table(dispatch.as_json)),
-    "csv": Format("CSV", ".csv", _CSV, _table(dispatch.as_csv)),
+    "c": Format("C header", ".h", _TEXT, _table(dispatch.as_c, lookups.as_c)),
+    "python": Format("Python", ".py", _TEXT, _table(dispatch.as_python, lookups.as_python)),
+    "json": Format("JSON", ".json", _JSON, _table(dispatch.as_json, lookups.as_json)),
+    "csv": Format("CSV", ".csv", _CSV, _table(dispatch.as_csv, lookups.as_csv)),
+    "cmake": Format("Library", ".zip", ZIP, lambda sweep, _: [shape_exports.cmake_project(sweep)]),
+    "vllm": Format("vLLM's table", ".json", _JSON, lambda sweep, _: shape_exports.vllm_table(sweep)[1:]),
+    "vllm-zip": Format(
+        "vLLM's tables", "-vllm.zip", ZIP, lambda sweep, _: [shape_exports.vllm_tables(sweep)]
+    ),
 }

@@ -22,6 +22,9 @@ from .kind import STUDIES, SWEEPS
 from .models import Study, Sweep
 from .options import Options, default_budget, parse_sizes
 from .serializers import Document
+from .shapes import answers
+from .shapes import submission as shape_submission
+from .shapes.stored import as_study
 
 router = Router(tags=["studies"])
 
@@ -140,15 +143,29 @@ def extend_study(request: HttpRequest, study_id: int, body: schemas.Extension) -
 @router.post("/sweeps", response=schemas.SweepOut)
 def submit_sweep(
     request: HttpRequest,
-    form: Form[schemas.Submission],
+    form: Form[schemas.SweepSubmission],
     problem: File[UploadedFile],
     files: list[UploadedFile] = File([]),
+    shapes: UploadedFile | None = File(None),
+    vllm: list[UploadedFile] = File([]),
 ) -> Document:
-    """One study for each of `sizes` on each of `devices`. The budget is per study."""
+    """One study for each of `sizes` on each of `devices`. The budget is per study.
+
+    With a file of `shapes`, one search for all of them. `vllm` are tables of vLLM's to start from.
+    """
     user = user_of(request)
     pool = access.pool_for(user, form.pool)
     sizes = [parse_sizes([text]) for text in form.sizes]
     sent, options = _files(pool, problem, files, form), _options(form)
+    if shapes is not None:
+        tables = {each.name or "vllm.json": each.read() for each in vllm}
+        choices = shape_submission.ShapeChoices(shapes.name or "shapes", shapes.read(), form.variants, tables)
+        search = shape_submission.draft(user, pool, sent, options, choices, sizes, form.devices)
+        if not form.wait_for_hosts:
+            _require_host_for(as_study(search))
+        return serializers.sweep_document(shape_submission.submit(search, options.priority, form.request_id))
+    if vllm or form.variants is not None:
+        raise InputError("variants and vLLM's tables are for a sweep over a file of shapes")
     for device in () if form.wait_for_hosts else form.devices or [""]:
         _require_host(user, pool, sent, replace(options, device=device, sizes=sizes[0] if sizes else {}))
     sweep = sweeps.submit(user, pool, sent, options, sizes, form.devices, form.request_id)
@@ -158,6 +175,17 @@ def submit_sweep(
 @router.get("/sweeps/{sweep_id}", response=schemas.SweepOut)
 def get_sweep(request: HttpRequest, sweep_id: int) -> Document:
     return serializers.sweep_document(access.visible(user_of(request), Sweep, sweep_id))
+
+
+@router.get("/sweeps/{sweep_id}/shapes", response=list[schemas.ShapeRow])
+def list_shapes(
+    request: HttpRequest,
+    sweep_id: int,
+    offset: int = Query(0, ge=0, le=2**31),
+    limit: int = Query(1_000, ge=1, le=5_000),
+) -> list[Document]:
+    """Of a sweep over shapes, in the file's order."""
+    return answers.row_documents(access.visible(user_of(request), Sweep, sweep_id), offset, limit)
 
 
 @router.post("/sweeps/{sweep_id}/cancel", response=schemas.SweepOut)
@@ -196,8 +224,12 @@ def read_submission(
 
 
 def _require_host(user: User, pool: Pool, files: ProblemFiles, options: Options) -> None:
+    _require_host_for(submission.draft(user, pool, files, options))
+
+
+def _require_host_for(study: Study) -> None:
     try:
-        hardware.choose(submission.draft(user, pool, files, options))
+        hardware.choose(study)
     except hardware.Unavailable as lack:
         raise InputError(str(lack)) from None
 

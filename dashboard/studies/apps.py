@@ -3,4 +3,10 @@ from django.apps import AppConfig
 
 class StudiesConfig(AppConfig):
     name = "dashboard.studies"
-    job_handlers = ["engine.results", "judging.checks", "judging.verdicts", "explaining.inspections"]
+    job_handlers = [
+        "engine.results",
+        "judging.checks",
+        "judging.verdicts",
+        "explaining.inspections",
+        "shapes.results",
+    ]

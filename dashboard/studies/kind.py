@@ -1,18 +1,24 @@
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, TypeVar
 
 from django.db import transaction
-from django.db.models import Count, Exists, Max, Model, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, F, Max, Model, OuterRef, Q, QuerySet
+from django.db.models.functions import Coalesce
+from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from dashboard.accounts.models import User
 from dashboard.common import units
+from dashboard.common.live import wakeups
 from dashboard.fleet.hosts import waiting
+from dashboard.fleet.models import Job, Queue
+from dashboard.fleet.scheduling import jobs
 from dashboard.work.kinds import Kind, State
 from dashboard.work.states import Status
 
 from .core import changes
-from .models import BULKY, Study, Sweep
+from .models import BULKY, ShapeSearch, Study, Sweep
 
 W = TypeVar("W", bound=Any)
 
@@ -133,25 +139,92 @@ class StudyGroups(Kind[W]):
 
 
 class Sweeps(StudyGroups[Sweep]):
+    """A sweep over a file of shapes has a queue and a `ShapeSearch` in place of studies."""
+
     model = Sweep
     name, route, page = "sweep", "sweeps/<int:sweep_id>/", "dashboard.studies.web.pages.SweepPage"
-    step, again = "dashboard.studies.engine.sweeps.advance", "dashboard.studies.engine.again.sweep"
+    step, again = "dashboard.studies.kind.advance_sweep", "dashboard.studies.kind.sweep_again"
     task, due_task = "studies.advance_sweep", "studies.advance_sweeps"
     position, parts = 1, "cases"
-    on_overview = False
 
     def members(self) -> QuerySet[Study]:
         return Study.objects.filter(sweep=OuterRef("pk"))
 
     def own_cases(self) -> list[tuple[Any, Status]]:
+        own = Job.objects.filter(queue_id=OuterRef("queue_id"))
+        queued, assigned = (Exists(own.filter(state=state)) for state in Job.OPEN)
         return [
             (Q(state=Sweep.State.CANCELLED), Status.CANCELLED),
+            (Q(state=Sweep.State.FAILED), Status.FAILED),
+            (Q(state__in=Sweep.ACTIVE, queue__paused=True), Status.PAUSED),
+            (Q(state__in=Sweep.ACTIVE, shape_search__message__gt="") | (queued & ~assigned), Status.WAITING),
             (Q(state__in=Sweep.ACTIVE), Status.RUNNING),
         ]
 
+    def running(self, user: User) -> QuerySet[Sweep]:
+        """For the overview, which shows the other sweeps by their studies."""
+        return super().running(user).filter(over_shapes=True)
+
+    def failed(self, user: User, since: datetime) -> QuerySet[Sweep]:
+        return self.rows(user).filter(state=Sweep.State.FAILED, shape_search__ended_at__gt=since)
+
+    def rows(self, user: User) -> QuerySet[Any]:
+        own = {name: F(f"shape_search__{name}") for name in ("shape_count", "outcome")}
+        return super().rows(user).annotate(**own, shape_message=F("shape_search__message"))
+
+    def with_end(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows.annotate(ended_at=Coalesce(Max("studies__ended_at"), Max("shape_search__ended_at")))
+
+    def summary(self, work: Any) -> str:
+        if not work.over_shapes:
+            return super().summary(work)
+        return work.shape_message or work.outcome or f"{work.shape_count:,} shapes"
+
+    def waits_for(self, work: Sweep) -> str:
+        if not work.queue:
+            return ""
+        return work.queue.pause_reason or self._stored_message(work) or waiting.of_queue(work.queue.id)
+
+    def message(self, work: Sweep) -> str:
+        return self.waits_for(work) if work.active else self._stored_message(work)
+
+    def needs_queue(self, work: Sweep) -> bool:
+        return work.over_shapes
+
+    def follow_rights(self, work: Sweep) -> None:
+        if work.over_shapes:
+            super().follow_rights(work)
+
+    def hold(self, work_id: int, reason: str) -> None:
+        ShapeSearch.objects.filter(pk=work_id, ended_at=None).update(message=reason)
+
     def end(self, work: Sweep, state: State, message: str = "") -> None:
         super().end(work, state, message)
-        Sweep.objects.filter(id=work.id).update(state=Sweep.State.CANCELLED)
+        Sweep.objects.filter(id=work.id).update(state=state if work.over_shapes else Sweep.State.CANCELLED)
+        if work.over_shapes:
+            jobs.cancel(Job.objects.filter(queue_id=work.queue_id or 0))
+            ShapeSearch.objects.filter(pk=work.id).update(message=message, ended_at=timezone.now())
+            wakeups.watchers(work.group)
+
+    def delete(self, work: Sweep) -> None:
+        queue = Queue.objects.filter(id=work.queue_id or 0)
+        super().delete(work)
+        queue.delete()
+
+    def _stored_message(self, work: Sweep) -> str:
+        return ShapeSearch.objects.filter(pk=work.id).values_list("message", flat=True).first() or ""
+
+
+def advance_sweep(sweep_id: int) -> None:
+    over_shapes = Sweep.objects.filter(id=sweep_id, over_shapes=True).exists()
+    import_string(f"dashboard.studies.{'shapes.advance' if over_shapes else 'engine.sweeps'}.advance")(
+        sweep_id
+    )
+
+
+def sweep_again(user: User, earlier: Sweep) -> Sweep:
+    name = "shapes.submission.again" if earlier.over_shapes else "engine.again.sweep"
+    return import_string(f"dashboard.studies.{name}")(user, earlier)
 
 
 STUDIES, SWEEPS = Studies(), Sweeps()

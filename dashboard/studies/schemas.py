@@ -34,6 +34,10 @@ class Submission(Schema):
     request_id: str = Field("", description="Sending the same one again gives the same study.")
 
 
+class SweepSubmission(Submission):
+    variants: int | None = Field(None, description="With `shapes`: at most this many. Default: 8.")
+
+
 class Extension(Schema):
     trials: int
 
@@ -180,6 +184,25 @@ class SweepOut(Schema):
     )
     studies: list[SweepRow]
     all_rounder: AllRounder | None
+    shapes: dict[str, Any] | None = Field(
+        None,
+        description="Over a file of shapes: its progress, and then its variants, tree and held_out_loss.",
+    )
+    message: str = Field("", description="Over shapes: why it waits, or why it failed.")
+    warnings: list[str] = Field([], description="Over shapes: what to know before trusting the answer.")
+
+
+class ShapeRow(Schema):
+    sizes: dict[str, int | float | str]
+    weight: float
+    held_out: bool
+    variant: int | None
+    config: Config | None
+    value: float | None
+    speedup: float | None = Field(description="Over the baseline.")
+    loss: float | None = Field(description="If it was held out: how far it is behind `best_found`.")
+    best_found: Config | None
+    why: str = Field(description="Why it has no variant.")
 
 
 class Best(Warned):

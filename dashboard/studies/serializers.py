@@ -17,6 +17,7 @@ from .core import warnings
 from .engine import sweeps
 from .kind import STUDIES, SWEEPS
 from .models import Study, Sweep, Trial
+from .shapes import answers
 
 Document = dict[str, Any]
 
@@ -127,6 +128,7 @@ def sweep_document(sweep: Sweep) -> Document:
             for study in studies
         ],
         "all_rounder": shared and {"config": shared.config, "worst_loss": shared.worst_loss},
+        **(answers.document(sweep) if sweep.over_shapes else {}),
     }
 
 

@@ -160,7 +160,7 @@ class Kind(Generic[W]):
             )
         try:
             with transaction.atomic():
-                if hasattr(self.model, "queue"):
+                if self.needs_queue(work):
                     work.queue = Queue.objects.create(pool=work.pool, name=work.name, priority=priority)
                 work.save()
                 if start:
@@ -173,6 +173,9 @@ class Kind(Generic[W]):
                 raise
             return access.visible(work.owner, self.model, earlier.id)
         return work
+
+    def needs_queue(self, work: W) -> bool:
+        return hasattr(self.model, "queue")
 
     def follow_rights(self, work: W) -> None:
         """Pauses active work whose owner may no longer run code on its pool, and undoes only that."""

@@ -14,12 +14,15 @@ from tuner.errors import InputError
 from tuner.messages import quote
 from tuner.problem import Problem, ProblemFiles, parse_problem
 from tuner.search import DEFAULT_STRATEGY, STRATEGIES
+from tuner.shapes.file import read_shapes
+from tuner.shapes.plan import DEFAULT_VARIANTS, MAX_VARIANTS
 
 from ..core import job_specs
 from ..core.problems import files_of
 from ..engine import examples, hardware, submission, sweeps
 from ..models import Study, Sweep
 from ..options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, MAX_TIME_LIMIT, Options, Sizes, parse_sizes
+from ..shapes import submission as shape_submission
 from .editors import Editors
 
 
@@ -52,6 +55,19 @@ class StudyForm(forms.Form):
     time_limit = forms.FloatField(
         label="Stop after seconds", min_value=0.001, max_value=MAX_TIME_LIMIT, required=False
     )
+    variants = forms.IntegerField(
+        min_value=1,
+        max_value=MAX_VARIANTS,
+        required=False,
+        help_text=f"For a table of shapes: at most this many. The default is {DEFAULT_VARIANTS}.",
+    )
+    shapes = forms.CharField(
+        required=False,
+        widget=forms.Textarea(
+            {"rows": 3, "placeholder": "m,n,weight\n1,4096,120\n512,4096,3", "spellcheck": "false"}
+        ),
+        help_text="A table with a column for each size, and perhaps a weight. It makes one sweep.",
+    )
     cold = forms.BooleanField(label="Do not learn from earlier studies", required=False)
     remeasure = forms.BooleanField(label="Measure again what is already known", required=False)
 
@@ -65,6 +81,8 @@ class StudyForm(forms.Form):
         "time_limit",
         "cold",
         "remeasure",
+        "variants",
+        "shapes",
     )
 
     def __init__(self, user: User, *args: Any, **kwargs: Any) -> None:
@@ -92,6 +110,14 @@ class StudyForm(forms.Form):
         }
         devices, sizes = self._cases()
         files = self.editors(uploads).files()
+        if data["shapes"]:
+            choices = shape_submission.ShapeChoices("Shapes", data["shapes"].encode(), data["variants"])
+            search = shape_submission.draft(
+                self._user, data["pool"], files, Options(**options), choices, sizes, devices
+            )
+            return shape_submission.submit(search, options["priority"])
+        if data["variants"]:
+            raise InputError("variants are for a sweep over shapes; fill in Shapes, or leave Variants empty")
         _parse_cases(files, sizes if len(sizes) > 1 else [])
         if len(devices) > 1 or len(sizes) > 1:
             return sweeps.submit(self._user, data["pool"], files, Options(**options), sizes, devices)
@@ -103,6 +129,9 @@ class StudyForm(forms.Form):
         devices, sizes = self._cases()
         editors = self.editors(uploads)
         files = editors.files()
+        table = self.cleaned_data["shapes"]
+        if shapes := read_shapes(table.encode(), "Shapes", files) if table else []:
+            sizes = [shapes[0].sizes | (sizes[0] if sizes else {})]
         problem = _parse_cases(files, sizes or [{}])[0]
         counted = problem.space.count()
         pool, template = self.cleaned_data["pool"], job_specs.template_of(problem, {}, 0)
@@ -121,6 +150,7 @@ class StudyForm(forms.Form):
             "legal": problem.space.estimate() if counted is None else counted,
             "estimated": counted is None,
             "studies": max(len(devices), 1) * max(len(sizes), 1),
+            "shapes": len(shapes),
             "runners": runners,
             "others": sorted(able - {each[0].model for each in runners}) if runners else [],
             "lacks": list(dict.fromkeys(lacks)),

@@ -15,7 +15,7 @@ from ..core import warnings
 from ..engine import sweeps
 from ..kind import SWEEPS
 from ..models import Study, Sweep, Trial
-from . import listing
+from . import listing, shapes_page
 
 STUDIES_PER_PAGE = 50
 
@@ -58,11 +58,17 @@ class SweepPage(LivePage):
     def __init__(self, user: User, query: QueryDict, sweep_id: int) -> None:
         super().__init__(user, query)
         self.sweep = access.visible(user, Sweep, sweep_id)
+        if self.sweep.over_shapes:
+            self.template, self.panel_templates = "studies/shapes.html", {"sweep": "studies/_shapes.html"}
 
     def cursor(self) -> object:
+        if self.sweep.over_shapes:
+            return shapes_page.cursor(self.sweep)
         return self.sweep.state, list(self.sweep.studies.order_by("id").values_list("revision"))
 
     def context(self) -> dict[str, Any]:
+        if self.sweep.over_shapes:
+            return shapes_page.context(self.sweep, self.query)
         studies = list(listing.rows(self.sweep.studies.order_by("id")).select_related("winner"))
         status = SWEEPS.status(self.sweep)
         shared = sweeps.all_rounder(studies) if status in sweeps.COMPARED else None

@@ -10,6 +10,7 @@ from dashboard.console.clients import ClientCommand
 from dashboard.console.terminal import plain
 from dashboard.exchange.exporting import STUDY_FORMATS, SWEEP_FORMATS
 from ridgetune.client import STUDY, SWEEP, Work
+from ridgetune.handles import Sweep
 from tuner.errors import InputError
 
 
@@ -30,6 +31,9 @@ class Command(ClientCommand):
         )
         parser.add_argument("--format", default="json", help=f"{study}; of a sweep: {sweep}; default: json")
         parser.add_argument(
+            "--into", metavar="FOLDER", help="for the formats cmake and vllm: write files there"
+        )
+        parser.add_argument(
             "--server", metavar="URL", help="read it there, with the token in RIDGETUNE_TOKEN"
         )
 
@@ -37,11 +41,22 @@ class Command(ClientCommand):
         kind = STUDY if arguments["study"] else SWEEP
         if arguments["trial"] and kind == SWEEP:
             raise InputError("--trial is for a study, not a sweep")
+        if arguments["into"] and kind == STUDY:
+            raise InputError("--into is for a sweep over shapes, not a study")
+        if not arguments["into"] and arguments["format"].strip().casefold() in (
+            "cmake",
+            "vllm-zip",
+            "vllm_zip",
+        ):
+            raise InputError(f"the format {arguments['format']} has several files; name a folder with --into")
         with self.connect(arguments["server"], to_read=True) as client:
             work = Work(client, kind, arguments[kind.id_key])
-            if arguments["trial"]:
+            if arguments["into"]:
+                written = Sweep(work).export_into(arguments["into"], arguments["format"])
+                pieces: Iterable[str] = [f"{plain(path)}\n" for path in written]
+            elif arguments["trial"]:
                 picked = work.download("/export", format=arguments["format"], trial=arguments["trial"])
-                pieces: Iterable[str] = [picked.decode()]
+                pieces = [picked.decode()]
             else:
                 pieces = client.export(kind, work.id, arguments["format"])
             document = work.get("")
@@ -49,6 +64,8 @@ class Command(ClientCommand):
         for study in document.get("studies", [document]):
             for text in study.get("warnings", ()):
                 self.stderr.write(plain(f"Warning (study {study['study']}): {text}"))
+        for text in document.get("warnings", ()) if kind == SWEEP else ():
+            self.stderr.write(plain(f"Warning: {text}"))
         try:
             for piece in pieces:
                 self.stdout.write(piece, ending="")
