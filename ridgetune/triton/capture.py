@@ -1,4 +1,4 @@
-"""Captures a program's autotuned launches as problem files, and tunes those into tables."""
+"""Captures a program's autotuned launches as problem files."""
 
 from __future__ import annotations
 
@@ -12,20 +12,18 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..connection import Connection
-from ..errors import InputError, TuningError
+from ..errors import InputError
 from . import problems, recorder
 from .records import Launch
-from .tables import Identity, Table
 
 TABLES = "tables"
-_KEYS = "keys.json"
+KEYS = "keys.json"
 _MOST_LAUNCHES = 500
 """In one problem, each of which is a file."""
 _SITECUSTOMIZE = """
@@ -70,41 +68,6 @@ def capture(command: Sequence[str], into: Path, *, output: Any = None) -> dict[s
     return {"exit_status": status, "kernels": kernels, "skipped": skipped}
 
 
-def tune_captured(
-    server: Connection, folder: Path, device: str = "", **options: Any
-) -> Iterator[dict[str, Any]]:
-    """Tunes each captured launch that its table lacks, the most frequent first, and says how each went."""
-    if not (listed := sorted(folder.glob(f"*/{_KEYS}"))):
-        raise InputError(f"{folder}: it holds nothing that `ridgetune capture` wrote")
-    for keys in listed:
-        for identity, sizes in _read_keys(keys):
-            table = Table(folder / TABLES / f"{identity.kernel}.json")
-            row: dict[str, Any] = {
-                "launch": str(identity),
-                "table": str(table.path),
-                "study": None,
-                "warnings": [],
-            }
-            wanted = device or identity.device
-            entries = (each for each in table.entries() if wanted.casefold() in each["device"].casefold())
-            if entry := next(
-                (each for each in entries if identity.matches(each | {"device": identity.device})), None
-            ):
-                yield row | {"config": entry["config"], "error": ""}
-                continue
-            try:
-                study = server.tune(keys.with_name("problem.toml"), sizes=sizes, device=wanted, **options)
-                config = problems.enter_winner(table, identity, study)
-                yield row | {
-                    "study": study.id,
-                    "config": config,
-                    "error": "",
-                    "warnings": problems.doubts(study),
-                }
-            except TuningError as error:
-                yield row | {"config": None, "error": str(error)}
-
-
 def _run(command: Sequence[str], scratch: Path, output: Any) -> int:
     # The program's environment need not have Ridgetune, and must not get the rest of ours.
     (site := scratch / "site").mkdir()
@@ -131,7 +94,7 @@ def _foreground() -> int:
 
 
 def _write(folder: Path, members: Sequence[tuple[Launch, int]]) -> dict[str, Any]:
-    if (folder / _KEYS).exists():
+    if (folder / KEYS).exists():
         shutil.rmtree(folder)
     while folder.exists():  # It is not ours.
         folder = folder.with_name(f"{folder.name}_")
@@ -145,22 +108,9 @@ def _write(folder: Path, members: Sequence[tuple[Launch, int]]) -> dict[str, Any
         writer.writeheader()
         writer.writerows(rows)
     keys = [{**asdict(launch.identity), "sizes": launch.sizes(at)} for at, (launch, _) in enumerate(members)]
-    (folder / _KEYS).write_text(json.dumps(keys, indent=1) + "\n", encoding="utf-8")
+    (folder / KEYS).write_text(json.dumps(keys, indent=1) + "\n", encoding="utf-8")
     shapes = [
         {"key": each.identity.key, "dtypes": each.identity.dtypes, "count": count} for each, count in members
     ]
     files = {"problem": str(folder / "problem.toml"), "shapes_file": str(folder / "shapes.csv")}
     return {"name": members[0][0].identity.kernel, **files, "shapes": shapes}
-
-
-def _read_keys(path: Path) -> list[tuple[Identity, dict[str, Any]]]:
-    try:
-        return [
-            (
-                Identity(**{name: value for name, value in each.items() if name != "sizes"}),
-                dict(each["sizes"]),
-            )
-            for each in json.loads(path.read_bytes())
-        ]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: this is not what `ridgetune capture` wrote ({error})") from None

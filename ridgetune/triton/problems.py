@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import TuningError
+from ..handles import Sweep
 from ..problems import onhost as call_runner
 from ..problems.draft import Draft
 from ..problems.space import Space
@@ -61,15 +62,30 @@ def enter_winner(table: Table | None, identity: Identity, study: Study) -> dict[
         raise KeyboardInterrupt
     if not (study.verdict and study.best):
         raise TuningError(f"the study of {identity} was {study.status}", study)
-    measured_on = study.document["device"]
-    device = INTERPRETER if measured_on.startswith(INTERPRETER) else measured_on
-    config = {name: label for name, label in study.best.config.items() if label != onhost.UNSET}
-    facts = {"origin": "interpreted" if device == INTERPRETER else "measured", "time_ms": study.best.time_ms}
+    facts = {"time_ms": study.best.time_ms, "verdict": study.verdict, "warnings": doubts(study)}
+    return _enter(table, identity, study.document, study.best.config, facts)
+
+
+def enter_variant(table: Table, identity: Identity, sweep: Sweep, row: Mapping[str, Any]) -> dict[str, Any]:
+    """As `enter_winner`, for one of the `rows` of a sweep over shapes."""
+    facts = {"time_ms": row["value"], "speedup": row["speedup"], "warnings": sweep.document["warnings"]}
+    return _enter(table, identity, sweep.document["shapes"], row["config"], facts)
+
+
+def _enter(
+    table: Table | None,
+    identity: Identity,
+    work: Mapping[str, Any],
+    labels: Mapping[str, Any],
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    device = INTERPRETER if work["device"].startswith(INTERPRETER) else work["device"]
+    config = {name: label for name, label in labels.items() if label != onhost.UNSET}
     # A host may have another version of Triton than the caller.
-    version = study.document["provenance"].get("libraries", {}).get("triton", identity.triton)
+    version = work["provenance"].get("libraries", {}).get("triton", identity.triton)
     if table:
         entry = replace(identity, device=device, triton=version.partition("+")[0])
-        table.add(entry, config, facts | {"verdict": study.verdict, "warnings": doubts(study)})
+        table.add(entry, config, {"origin": "interpreted" if device == INTERPRETER else "measured", **facts})
     return config
 
 

@@ -6,7 +6,8 @@ from django.core.management.base import CommandError, CommandParser
 import ridgetune
 from dashboard.console import commands
 from dashboard.console.terminal import plain
-from ridgetune.triton.capture import TABLES, tune_captured
+from ridgetune.triton.capture import TABLES
+from ridgetune.triton.tuning import enter_sweep, tune_captured
 
 
 class Command(commands.Command):
@@ -14,7 +15,13 @@ class Command(commands.Command):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("folder", type=Path)
-        parser.add_argument("--budget", type=commands.whole_number(1), metavar="N", help="for each shape")
+        parser.add_argument("--budget", type=commands.whole_number(1), metavar="N", help="as for a study")
+        parser.add_argument(
+            "--sweep",
+            type=commands.whole_number(1, 2**63 - 1),
+            metavar="N",
+            help="tune nothing, and take the answers of this sweep",
+        )
         parser.add_argument("--device", default="", help="default: the model that the program ran on")
         parser.add_argument("--server", metavar="URL", help="run there, with the token in RIDGETUNE_TOKEN")
         parser.add_argument("--pool", default="", help="default: the first that you may use")
@@ -23,9 +30,13 @@ class Command(commands.Command):
     def handle(self, **arguments: Any) -> None:
         server = ridgetune.connect(arguments["server"], pool=arguments["pool"])
         rows = []
-        for row in tune_captured(
-            server, arguments["folder"], arguments["device"], budget=arguments["budget"]
-        ):
+        if arguments["sweep"]:
+            found = enter_sweep(server.sweep(arguments["sweep"]), arguments["folder"])
+        else:
+            found = tune_captured(
+                server, arguments["folder"], arguments["device"], budget=arguments["budget"]
+            )
+        for row in found:
             rows.append(row)
             config = " ".join(f"{name}={value}" for name, value in (row["config"] or {}).items())
             lines = [f"{row['launch']}: {config or row['error']}", *(f"  {text}" for text in row["warnings"])]
