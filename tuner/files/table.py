@@ -211,10 +211,14 @@ def _find_header(
             if cells := [cell.strip() for cell in cells if cell.strip()]:
                 folded = (meaning(cell) or fold(cell) for cell in cells[: 2 * MAX_COLUMNS])
                 found = len(wanted.intersection(stand_ins.get(cell, cell) for cell in folded))
-                candidates.append((found, skipped, delimiter, cells))
+                words = sum(not is_number(cell) for cell in cells[: 2 * MAX_COLUMNS])
+                candidates.append((found, words, skipped, delimiter, cells))
     if not candidates:
         raise InputError(f"{name}: the file is empty, or begins with {_HEADER_LINES} empty lines")
-    found, skipped, delimiter, cells = max(candidates, key=lambda each: (each[0], len(each[3]), -each[1]))
+    # Only words count: under an unnamed column of row numbers, each row has more cells than the header.
+    found, _, skipped, delimiter, cells = max(
+        candidates, key=lambda each: (*each[:2], -each[2], len(each[4]))
+    )
     if found < len(wanted):
         present = {meaning(cell) or fold(cell) for cell in cells[: 2 * MAX_COLUMNS]}
         absent = [column for column in required if fold(column) not in present]

@@ -88,7 +88,10 @@ def _require_count(count: int, name: str) -> None:
 
 
 def _columns(headings: list[str], name: str, written: dict[str, Size]) -> dict[str, str]:
-    """By heading, the size that it sets, or `WEIGHT`."""
+    """By heading, the size that it sets, or `WEIGHT`.
+
+    They are in the problem's order, which exported functions follow, so moving a column breaks no caller.
+    """
     known = [WEIGHT, *written]
     spellings = {each.casefold(): each for each in known} | {each: each for each in known}
     columns: dict[str, str] = {}
@@ -100,7 +103,7 @@ def _columns(headings: list[str], name: str, written: dict[str, Size]) -> dict[s
         columns[heading] = meant
     if not written.keys() & columns.values():
         raise InputError(f"{name}: no column is a size of the problem, such as {quote(next(iter(written)))}")
-    return columns
+    return dict(sorted(columns.items(), key=lambda each: [*written, WEIGHT].index(each[1])))
 
 
 def _shape(

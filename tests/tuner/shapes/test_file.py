@@ -17,6 +17,8 @@ CLEAN = "m,dtype,weight\n4,float32,2\n8,float64,\n4,float32,1.5\n"
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         gzip.compress(CLEAN.encode("utf-8-sig")),
         b"M; DType; Weight\n4.0;float32;3,5\n8;float64;1\n",
+        b",m,dtype,weight\n0,4,float32,3.5\n1,8,float64,1\n",  # from pandas
+        b"weight,dtype,m\n3.5,float32,4\n1,float64,8\n",
         b'[{"m": 4, "dtype": "float32", "weight": 3.5}, {"dtype": "float64", "m": 8}]',
     ],
 )
