@@ -100,6 +100,43 @@ def test_cmake_builds_the_variants_and_a_program_runs_them(tmp_path):
     assert subprocess.check_output(build / "example", text=True) == "0 161 0 1 23 161 0 17 -1"
 
 
+COMPILERS = """
+backend = "c"
+name = "fill"
+source = "fill.c"
+entry = "fill"
+compiler = "{CC}"
+arguments = [{ name = "out", type = "int32", shape = ["m"], role = "out" }]
+sizes = { m = 4 }
+parameters = { CC = ["g++", "clang"], OUTER = [2], INNER = [0, 2] }
+"""
+UNROLLED = b"""void fill(int *out) {
+    void *class = out;
+#pragma GCC unroll OUTER // C only\r
+    for (int i = 0; i < 2; i++)
+#pragma unroll INNER
+        for (int j = 0; j < 2; j++)
+#ifdef __clang__
+            ((int *)class)[2 * i + j] = 'c';
+#else
+            out[2 * i + j] = 'g';
+#endif
+}
+"""
+
+
+def test_a_variant_is_built_by_its_own_compiler_with_its_unroll_counts(tmp_path):
+    require_program("clang")
+    problem = files(COMPILERS, **{"fill.c": UNROLLED})
+    variants = [{"CC": "clang", "OUTER": 2, "INNER": 0}, {"CC": "g++", "OUTER": 2, "INNER": 2}]
+    made = dispatch_of(problem, variants, TREE, [({"m": 4}, 1), ({"m": 20}, 0)])
+    main = """#include <stdio.h>
+    #include "fill_run.h"
+    int main(void) { int out[20]; for (int m = 4; m < 21; m += 16) fill_run(m, out), putchar(out[3]); }"""
+    build = built(tmp_path, library.as_library(made, problem), main)
+    assert subprocess.check_output(build / "example", text=True) == "gc"
+
+
 PLAIN = TEXT.replace(', "-I", "include", "-lm"', "")
 TEMPLATE = (
     "template <int tile> {} void fill(REAL *out, float scale, int tiles) {{ out[0] = scale * tile * tiles; }}"

@@ -35,6 +35,9 @@ _C_TYPES = {
     "float64": "double",
 }
 _LIBRARY = re.compile(r"-l[\w.+-]+", re.ASCII)
+_UNROLL = re.compile(
+    rb"^[ \t]*#[ \t]*pragma[ \t]+((GCC[ \t]+)?unroll[ \t(]+(\w+)[^/\r\n]*)(?=/[/*]|\r?$)", re.MULTILINE
+)
 _FOLDER = re.compile(r"(-I|-L|-iquote|-isystem|-include)(.*)", re.DOTALL)
 
 
@@ -43,6 +46,7 @@ class _Build:
     """Variants of several groups share one where nothing in their compilation differs."""
 
     entry: str
+    compiler: str
     macros: tuple[tuple[str, str], ...]
     options: tuple[str, ...]
     scalar_types: tuple[str | None, ...]
@@ -66,9 +70,25 @@ def as_library(dispatch: Dispatch, files: ProblemFiles, target: str = "") -> dic
         dispatch, [parse_problem(files, each.first) for each in dispatch.groups.values()]
     ).files(target)
     sources = {
-        f"src/{path}": data for path, data in files.files.items() if not path.endswith((".npy", ".py"))
+        f"src/{path}": _with_unroll_counts(data, dispatch.answer.variants)
+        for path, data in files.files.items()
+        if not path.endswith((".npy", ".py"))
     }
     return {path: each.encode() for path, each in written.items()} | sources
+
+
+def _with_unroll_counts(source: bytes, variants: Sequence[Config]) -> bytes:
+    """As on a builder: GCC expands no macro in a pragma, and `#pragma unroll 0` means no pragma."""
+
+    def rewritten(found: re.Match[bytes]) -> bytes:
+        counts = [each[name] for each in variants if (name := found[3].decode()) in each]
+        if counts and found[2]:
+            return b"ridgetune_expanded(%s)" % found[1]
+        if 0 in counts:
+            return b"#if %s\n%s\n#endif " % (found[3], found[0])
+        return found[0]
+
+    return _UNROLL.sub(rewritten, source)
 
 
 def _compiled_in(problem: Problem, files: ProblemFiles, dispatch: Dispatch) -> list[str]:
@@ -127,6 +147,8 @@ class _Project:
             "example.c": self._example(),
         }
         targets = "".join(self._add_build(build, number, files) for build, number in self._builds.items())
+        if self._problem.compiler:
+            files["with_compiler.sh"] = text.WITH_COMPILER
         languages = {_suffix(each, self._cuda) for each in self._sources}
         files["CMakeLists.txt"] = text.CMAKE.format(
             name=prefix,
@@ -134,7 +156,7 @@ class _Project:
             + " CXX" * (".cpp" in languages)
             + " ASM" * (".S" in languages)
             + " CUDA" * self._cuda,
-            compiler=f"# It was measured with {self._problem.compiler}.\n" * bool(self._problem.compiler),
+            compiler=text.OWN_COMPILER * bool(self._problem.compiler),
             architecture=text.CUDA_ARCHITECTURE.format(_architecture(target, self._builds)) * self._cuda,
             setup=text.CUDA_SETUP if self._cuda else text.C_SETUP,
             flags="--options-file;" if self._cuda else "@",
@@ -206,7 +228,7 @@ class _Project:
     def _add_build(self, build: _Build, number: int, files: dict[str, str]) -> str:
         """Adds its files, and returns its line of CMake."""
         symbol, source = f"{self._names.prefix}_build_{number}", self._problem.source
-        defines = "".join(f"#define {name} {value}\n" for name, value in build.macros)
+        defines = text.PRAGMAS + "".join(f"#define {name} {value}\n" for name, value in build.macros)
         if self._cuda:  # NVRTC compiled all sources as one.
             includes = "".join(f'#include "../src/{each}"\n' for each in self._sources)
             units = {".cu": defines + includes + text.CUDA_ENTRY.format(symbol=symbol, entry=build.entry)}
@@ -228,7 +250,10 @@ class _Project:
             )
             files[path], files[f"{path}.flags"] = content, _flags(options, self._sources)
         libraries = [each for each in build.options if _LIBRARY.fullmatch(each) and each != "-lineinfo"]
-        return f'add_variant({symbol} "{";".join(paths)}" {" ".join(libraries)})\n'.replace('" )', '")')
+        if build.compiler and any(each.endswith(".cpp") for each in paths):
+            libraries.append("stdc++")  # `gcc` and `clang` compile C++, but do not link its library.
+        words = [symbol, f'"{build.compiler}"', f'"{";".join(paths)}"', *libraries]
+        return f"add_variant({' '.join(words)})\n"
 
     def _example(self) -> str:
         problem, prefix = self._problem, self._names.prefix
@@ -276,6 +301,7 @@ def _build_of(problem: Problem, config: Config) -> _Build:
     macros: Mapping[str, object] = config | call.macros
     return _Build(
         problem.entry,
+        call.compiler,
         tuple((name, str(int(each) if isinstance(each, bool) else each)) for name, each in macros.items()),
         call.compiler_options,
         tuple(_C_TYPES[each.type] if each.value else None for each in problem.arguments),

@@ -113,7 +113,7 @@ CUDA_FINISH = """\
 
 CMAKE = """\
 # In your own project: add_subdirectory(THIS_FOLDER), then target_link_libraries(YOUR_TARGET {name}_run).
-{compiler}cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.24)
 {architecture}project({name}_variants LANGUAGES {languages})
 {setup}
 set(SOURCES "${{CMAKE_CURRENT_SOURCE_DIR}}/src")
@@ -125,7 +125,7 @@ target_include_directories({name}_run PUBLIC .)
 target_link_libraries({name}_run PUBLIC ${{RUNTIME}})
 
 # A variant is built with the options that it was measured with, and its symbols stay its own.
-function(add_variant name units)
+function(add_variant name compiler units)
   add_library(${{name}} SHARED ${{units}})
   foreach(unit IN LISTS units)
     configure_file(${{unit}}.flags ${{unit}}.flags @ONLY)
@@ -133,7 +133,7 @@ function(add_variant name units)
     set_source_files_properties(${{unit}} PROPERTIES COMPILE_OPTIONS "{flags}${{flags}}"
                                 OBJECT_DEPENDS "${{flags}}")
   endforeach()
-{link_flags}  set_target_properties(${{name}} PROPERTIES C_VISIBILITY_PRESET hidden
+{link_flags}{compiler}  set_target_properties(${{name}} PROPERTIES C_VISIBILITY_PRESET hidden
                         CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
                         CUDA_RUNTIME_LIBRARY Shared)
   target_include_directories(${{name}} PRIVATE src)
@@ -148,6 +148,28 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 """
 LINK_FLAGS = '  target_link_options(${name} PRIVATE "@${flags}")\n'
+# CMake has one compiler for a whole project, so a launcher puts the variant's own in its place.
+OWN_COMPILER = """\
+  if(compiler)
+    find_program(COMPILER_${compiler} ${compiler} REQUIRED)
+    list(FILTER units INCLUDE REGEX "[.]c$")
+    set_source_files_properties(${units} PROPERTIES LANGUAGE C)  # also for g++
+    foreach(step C_COMPILER CXX_COMPILER C_LINKER CXX_LINKER)
+      set_property(TARGET ${name} PROPERTY ${step}_LAUNCHER
+                   sh "${CMAKE_CURRENT_SOURCE_DIR}/with_compiler.sh" "${COMPILER_${compiler}}")
+    endforeach()
+  endif()
+"""
+WITH_COMPILER = """\
+# Runs one of CMake's commands with the compiler that a variant was measured with.
+compiler=$1
+shift 2
+exec "$compiler" "$@"
+"""
+PRAGMAS = """\
+#define ridgetune_pragma(text) _Pragma(#text)
+#define ridgetune_expanded(text) ridgetune_pragma(text)
+"""
 C_SETUP = "set(RUNTIME m)"
 CUDA_SETUP = "find_package(CUDAToolkit REQUIRED)\nset(RUNTIME CUDA::cudart)"
 CUDA_ARCHITECTURE = """\
