@@ -90,14 +90,14 @@ def file_name(sizes: Mapping[str, Size], device: str) -> str:
         parts.append(f"dtype={dtype}")
     if sizes.get("block_n") and sizes.get("block_k"):
         parts.append(f"block_shape=[{sizes['block_n']},{sizes['block_k']}]")
-    return ",".join(parts) + ".json"
+    return ",".join(parts) + ("_down.json" if sizes.get("down") else ".json")
 
 
 def _is_for(name: str, sizes: Mapping[str, Size]) -> bool:
     """Whether the file is for these sizes on some device."""
 
     def without_device(text: str) -> str:
-        return re.sub(r",device_name=[^,]*", "", text.removesuffix(".json")).replace(" ", "")
+        return re.sub(r",device_name=.*?(?=,|(_down)?$)", "", text.removesuffix(".json")).replace(" ", "")
 
     return {"E", "N"} <= sizes.keys() and without_device(name) == without_device(file_name(sizes, ""))
 

@@ -222,7 +222,7 @@ def test_the_form_takes_a_pasted_table(client, pool):
     assert response.url == Sweep.objects.get(shape_search__most_variants=2).get_absolute_url()
 
 
-MOE = SMALL.replace("n = 100", 'M = 1\nn = "M"\nE = 8\nN = 64\ndtype = "float16"').replace(
+MOE = SMALL.replace("n = 100", 'M = 1\nn = "M"\nE = 8\nN = 64\ndtype = "float16"\ndown = 0').replace(
     "X = [1, 2, 3, 4, 5, 6]\nY = [1]",
     "\n".join(
         f"{name} = [16, 32, 64, 128, 256]"
@@ -236,7 +236,8 @@ def test_vllms_table_starts_the_search_and_is_written_under_its_name(fleet, clie
     fleet.join(lambda each: 1.0 if each.config == needle else 2.0, model="NVIDIA H200 NVL")
     table = {"triton_version": "3.5", "48": needle | {"SPLIT_K": 1}, "512": needle | {"BLOCK_SIZE_M": 7}}
     given = SimpleUploadedFile("E=8,N=64,device_name=NVIDIA_A100.json", json.dumps(table).encode())
-    number = start(client, "M,dtype\n1,float16\n64,float16\n64,fp8_w8a8", MOE, vllm=given, budget=4)
+    shapes = "M,dtype,down\n1,float16,0\n64,float16,0\n64,fp8_w8a8,0\n8,float16,1"
+    number = start(client, shapes, MOE, vllm=given, budget=4)
     fleet.run()
     warnings = " ".join(client.get(f"/api/sweeps/{number}").json()["warnings"])
     assert "entries for 512" in warnings and "SPLIT_K" in warnings
@@ -244,4 +245,5 @@ def test_vllms_table_starts_the_search_and_is_written_under_its_name(fleet, clie
     assert {name: json.loads(files.read(name)) for name in files.namelist()} == {
         "E=8,N=64,device_name=NVIDIA_H200.json": {"1": needle, "64": needle},
         "E=8,N=64,device_name=NVIDIA_H200,dtype=fp8_w8a8.json": {"64": needle},
+        "E=8,N=64,device_name=NVIDIA_H200_down.json": {"8": needle},
     }
