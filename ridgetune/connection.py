@@ -123,6 +123,9 @@ class Connection:
         sizes: Sequence[Config] = (),
         devices: Sequence[str] = (),
         *,
+        shapes: File | Iterable[Config] | None = None,
+        variants: int | None = None,
+        vllm: File | Sequence[File] = (),
         budget: int | None = None,
         tags: str | Sequence[str] = (),
         wait: bool = True,
@@ -132,16 +135,24 @@ class Connection:
         """Tunes a problem file for each of `sizes` on each of `devices`. A number gives an earlier sweep.
 
         `budget` is for each study, and `options` are those of `tune` that concern the search.
+
+        With `shapes`, which is a file, a data frame or a list of sizes with a `weight` each, one search
+        chooses at most `variants` configurations for all of them. `vllm` names tables to start from.
         """
         if isinstance(problem, int):
             return Sweep(self._existing(Work(self._client, SWEEP, problem)))
         fields = forms.study_fields(budget, tags, options) | {
             "sizes": forms.sizes(sizes),
             "devices": forms.listed(devices),
+            "variants": variants,
         }
         if options:
             raise InputError(f"a sweep has no option {next(iter(options))!r}")
-        sweep = Sweep(self.submitter().submit_file(SWEEP, Path(problem), fields))
+        uploads = forms.shape_files(shapes, vllm)
+        sweep = Sweep(self.submitter().submit_file(SWEEP, Path(problem), fields, uploads))
+        if shapes is not None and not sweep.shapes:
+            sweep.cancel()
+            raise InputError("this server is too old for a sweep over shapes")
         return sweep.wait(progress=progress) if wait else sweep
 
     def compare(

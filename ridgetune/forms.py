@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from . import transfers
+from .client import Upload
 from .errors import InputError
 
 Config = Mapping[str, Any]
@@ -52,6 +53,20 @@ def sizes(cases: Sequence[Config]) -> list[str]:
     if isinstance(cases, Mapping) or not all(isinstance(each, Mapping) for each in cases):
         raise InputError('sizes: a study takes one such as {"n": 512}, and a sweep takes a list of them')
     return [",".join(f"{name}={size}" for name, size in each.items()) for each in cases if each]
+
+
+def shape_files(shapes: File | Iterable[Config] | None, vllm: File | Sequence[File]) -> list[Upload]:
+    def upload(field: str, file: File) -> Upload:
+        return field, Path(file).name, b"".join(transfers.read(Path(file)))
+
+    uploads = [upload("vllm", each) for each in ([vllm] if isinstance(vllm, str | os.PathLike) else vllm)]
+    if isinstance(shapes, str | os.PathLike):
+        uploads.append(upload("shapes", shapes))
+    elif shapes is not None:
+        rows = shapes.to_dict("records") if hasattr(shapes, "to_dict") else list(shapes)
+        text = json.dumps(rows, default=lambda each: each.item() if hasattr(each, "item") else str(each))
+        uploads.append(("shapes", "shapes", text.encode()))
+    return uploads
 
 
 def listed(words: str | Sequence[str]) -> list[str]:

@@ -138,6 +138,31 @@ def test_three_unedited_kernels_are_captured_tuned_and_run_from_their_tables(fle
     )
 
 
+MANY = """
+if sys.argv[1:]:
+    ridgetune.use_tables(sys.argv[1], on_miss="raise")
+kernel = triton.autotune(CONFIGS[:2], ["N"], reset_to_zero=["total"], restore_value=["state"])(plain_step)
+for n in 16, 16, 24, 32, 40, 48:
+    assert launch(kernel, n) == 16
+"""
+
+
+@pytest.mark.slow
+def test_many_launches_of_a_kernel_are_tuned_in_one_sweep(fleet, tmp_path):
+    (program := tmp_path / "train.py").write_text(START + MANY)
+    fleet.run("capture", "--into", captured := tmp_path / "captured", "--", sys.executable, program)
+    entries = fleet.json("tables", captured, "--budget", 2)["entries"]
+    [sweep] = {entry["sweep"] for entry in entries}
+    assert sweep and len(entries) == 5 and "wrong result" in " ".join(entries[0]["warnings"])
+
+    (table := captured / "tables" / "plain_step.json").unlink()
+    fleet.json("tables", captured, "--sweep", sweep)
+    assert {(each["device"], each["origin"]) for each in Table(table).entries()} == {
+        (INTERPRETER, "interpreted")
+    }
+    assert fleet.start([sys.executable, program, table.parent], NO_SERVER).wait(200) == 0
+
+
 def identity(n, **changes):
     return Identity(
         **{
