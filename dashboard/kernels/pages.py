@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.paginator import Paginator
 from django.db.models import Count
@@ -14,11 +14,23 @@ from dashboard.studies.core import provenance
 from . import history, watching
 from .history import Point, Series, Step
 from .kind import WATCHES
-from .models import Slowdown, page_of
+from .models import Slowdown, Watch, page_of
 
 SERIES_PER_PAGE = 6
 MOST_STEPS = 10
 MOST_LABELS = 12
+
+
+class Settings(NamedTuple):
+    """A watch's, as the text of its form."""
+
+    every_hours: str = ""
+    threshold: str = ""
+    retune: str = ""
+
+    @classmethod
+    def of(cls, watch: Watch) -> "Settings":
+        return cls(f"{watch.every_hours:.12g}", f"{watch.threshold * 100:.12g}", str(watch.retune or ""))
 
 
 class KernelListPage(LivePage):
@@ -84,7 +96,9 @@ class KernelPage(LivePage):
             )
             for each in page
         ]
-        return {"page": page, "series": shown, "by_date": by_date, "pools": unwatched}
+        usual = Watch(every_hours=watching.DEFAULT_HOURS, threshold=watching.DEFAULT_THRESHOLD)
+        form = {"pools": unwatched, "settings": Settings.of(usual), "saved": Settings()}
+        return {"page": page, "series": shown, "by_date": by_date, **form}
 
 
 class WatchPage(LivePage):
@@ -104,7 +118,7 @@ class WatchPage(LivePage):
             "message": WATCHES.message(watch),
             "may_change": watch.active and watch.controlled_by(self.user),
             "kernel": page_of(watch.name),
-            "percent": watch.threshold * 100,
+            "settings": Settings.of(watch),
             "targets": watch.targets.select_related("device__agent", "latest").order_by("id")[:200],
             "slowdowns": _with_rights(self.user, watching.slowdowns(self.user).filter(target__watch=watch)),
         }
@@ -165,8 +179,10 @@ def _chart(series: Series, by_date: bool) -> Figure:
         "tickvals": list(range(0, len(points), every)),
         "ticktext": list(map(_tick, points[::every])),
     }
-    across = charts.axis("Measured (UTC)", type="date") if by_date else charts.axis("Commit", **ticks)
-    return charts.figure(traces, across, charts.axis(f"{series.objective.title}, {unit}", rangemode="tozero"))
+    order = "Commit" if any(each.provenance.get("commit") for each in points) else "Results, oldest first"
+    across = charts.axis("Measured (UTC)", type="date") if by_date else charts.axis(order, **ticks)
+    title = f"{series.objective.title} ({unit})" if unit else series.objective.title
+    return charts.figure(traces, across, charts.axis(title, rangemode="tozero"))
 
 
 def _tick(point: Point) -> str:

@@ -51,6 +51,7 @@ def watch(
     _require_control(user, running)
     Watch.objects.filter(id=running.id).update(**settings)
     running.refresh_from_db()
+    audit_events.note("changed the settings of", running)
     check_now(user, running)
     return running
 

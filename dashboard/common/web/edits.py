@@ -14,11 +14,15 @@ PREFIX = "shown."
 
 class StaleEdit(InputError):
     def __init__(self, current: dict[str, str]) -> None:
-        saved = "".join(f"\n{name.capitalize()}: {text or '(empty)'}" for name, text in current.items())
+        saved = "".join(f"\n{_label(name)}: {text or '(empty)'}" for name, text in current.items())
         super().__init__(
             f"this was changed after you opened the page. Save again to replace what it is now:{saved}"
         )
         self.newer = {PREFIX + name: digest(text) for name, text in current.items()}
+
+
+def _label(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
 def text_of(row: object, name: str) -> str:

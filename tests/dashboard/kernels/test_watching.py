@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.utils import timezone
 
@@ -159,3 +161,25 @@ def test_who_may_watch_and_what(host, client_of):
     assert client_of("owner").post("/watches/new/", form).status_code == 302
     (found,) = client_of("viewer").get("/api/watches").json()
     assert (found["every_hours"], found["threshold"]) == (0.5, 0.1)
+
+
+def test_a_stale_tab_neither_overwrites_a_watchs_settings_nor_starts_it_again(host, owner, pool, client_of):
+    client = client_of("owner")
+
+    def opened(path):
+        return dict(re.findall(r'<input [^>]*name="([\w.]+)"[^>]* value="([^"]*)"', client.get(path).text))
+
+    def save(path, tab, **typed):
+        tab.pop("submission_id", None)
+        return client.post(path, tab | typed, headers={"X-Form": "background"})
+
+    unwatched = opened(page_of("toy"))
+    watch = watching.watch(owner, pool, "toy", every_hours=0.125)
+    assert "Every hours: 0.125" in save("/watches/new/", unwatched).text
+    tab, path = opened(watch.get_absolute_url()), f"/watches/{watch.id}/settings/"
+    assert save(path, tab, threshold="7").status_code == save(path, tab, retune="9").status_code == 200
+    assert "Threshold: 7" in save(path, tab, threshold="8").text
+    watch.refresh_from_db()
+    assert (watch.every_hours, watch.threshold, watch.retune) == (0.125, 0.07, 9)
+    client.post(f"/watches/{watch.id}/cancel/")
+    assert "has ended" in save(path, tab, every_hours="3").text and not WATCHES.running(owner)
