@@ -12,6 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from dashboard.accounts.models import ApiToken, User
 from dashboard.common import audit_events
 from dashboard.fleet.models import Agent, EnrolmentToken, Pool, Submitted
+from dashboard.notifications.models import Destination
 
 from .models import Entry
 
@@ -38,7 +39,7 @@ def listen() -> None:
     for model in apps.get_models():
         if issubclass(model, Submitted):
             post_save.connect(_submitted, model)
-    for model in ApiToken, EnrolmentToken, Pool, User, Agent:
+    for model in ApiToken, EnrolmentToken, Pool, User, Agent, Destination:
         post_save.connect(_created, model)
         post_delete.connect(_deleted, model)
     for model in Pool, User, Agent:

@@ -5,13 +5,14 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from dashboard.common.admin import RecordAdmin
+from dashboard.common import audit_events
+from dashboard.common.admin import FreshEdit, RecordAdmin
 
 from . import events, sending
 from .models import Delivery, Destination, Event, default_events
 
 
-class DestinationForm(forms.ModelForm):
+class DestinationForm(FreshEdit):
     events = forms.MultipleChoiceField(
         choices=Event.choices, initial=default_events, widget=forms.CheckboxSelectMultiple
     )
@@ -25,13 +26,17 @@ class DestinationAdmin(admin.ModelAdmin):
     actions = ["send_a_test"]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["address", "events", "pool", *self.get_readonly_fields(request, obj)]
+        return ["address", "events", "pool", *self.get_readonly_fields(request, obj), "shown"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["secret"] if obj and obj.is_webhook else []
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         events.subscribe(obj)
+        if change:
+            audit_events.note(
+                "changed", obj, ", ".join(name for name in form.changed_data if name != "shown")
+            )
 
     @admin.action(description="Send a test", permissions=["change"])
     def send_a_test(self, request: HttpRequest, rows: QuerySet[Destination]) -> None:

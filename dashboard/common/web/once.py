@@ -53,7 +53,7 @@ class SubmitOnce:
     def __call__(self, request: HttpRequest) -> HttpResponse:
         response = self._get_response(request)
         if claim := getattr(request, "submission", None):
-            if response.status_code >= 400 or "X-Refused" in response:
+            if _is_refusal(request, response):
                 claim.delete()
             else:
                 claim.location = response.get("Location") or request.get_full_path()
@@ -76,6 +76,12 @@ class SubmitOnce:
                 return redirect(submission.location)
             time.sleep(0.1)
         return HttpResponse(_UNANSWERED, "text/plain", 409)
+
+
+def _is_refusal(request: HttpRequest, response: HttpResponse) -> bool:
+    # The admin panel redirects when it has acted, and answers 200 with a form's errors or a question.
+    in_admin = request.resolver_match is not None and request.resolver_match.app_name == "admin"
+    return response.status_code >= 400 or "X-Refused" in response or (in_admin and "Location" not in response)
 
 
 def _digest(request: HttpRequest) -> str:

@@ -2,6 +2,7 @@ from django.test import Client
 
 from dashboard.accounts.services import create_api_token
 from dashboard.audit.models import Entry
+from dashboard.notifications.models import Destination
 
 
 def told_since(entry):
@@ -44,3 +45,17 @@ def test_not_even_an_admin_can_change_the_trail(client_of):
     assert admin.get(f"/admin/audit/entry/{entry.id}/change/").status_code == 200
     for path in f"{entry.id}/change/", f"{entry.id}/delete/", "add/":
         assert admin.post(f"/admin/audit/entry/{path}", {"post": "yes"}).status_code == 403
+
+
+def test_a_destination_is_in_the_trail_without_its_path_and_is_safe_from_a_stale_tab(client_of):
+    admin, address = client_of("admin"), "https://hooks.example.com/secret"
+    start = Entry.objects.latest("id")
+    admin.post("/admin/notifications/destination/add/", {"address": address, "events": ["failed"]})
+    path = f"/admin/notifications/destination/{Destination.objects.get().id}/change/"
+    tab = {"address": address, "shown": admin.get(path).context["adminform"].form["shown"].value()}
+    assert admin.post(path, tab | {"events": ["finished"]}).status_code == 302
+    assert "changed after you opened" in admin.post(path, tab | {"events": ["slowdown"]}).text
+    assert told_since(start) == [
+        "admin created destination webhook at hooks.example.com",
+        "admin changed destination webhook at hooks.example.com events",
+    ]
