@@ -90,20 +90,26 @@ const valueOf = (field) => (field.type === "checkbox" ? "checked" : "value");
 function keepDraft(form) {
   if (!form?.matches("[data-draft]")) return;
   const fields = drafted(form).map((field) => [field.name, field[valueOf(field)]]);
-  sessionStorage.setItem(draftKey(form), JSON.stringify(fields));
+  const files = [...form.querySelectorAll("[type=file]")].flatMap((picker) => [...picker.files].map((file) => file.name));
+  sessionStorage.setItem(draftKey(form), JSON.stringify({ fields, files }));
 }
 
 function restoreDraft(form) {
-  const draft = new Map(JSON.parse(sessionStorage.getItem(draftKey(form))));
+  const { fields = [], files = [] } = JSON.parse(sessionStorage.getItem(draftKey(form))) ?? {};
+  const draft = new Map(fields);
   const changed = drafted(form).filter((field) => draft.has(field.name) && draft.get(field.name) !== field[valueOf(field)]);
-  if (changed.every((field) => field.type === "hidden")) return;
+  const holder = form.querySelector("[data-added-fields]");
+  const added = holder ? fields.filter(([name]) => !form.elements[name]) : [];
+  if (!added.length && !files.length && changed.every((field) => field.type === "hidden")) return;
   for (const field of changed) field[valueOf(field)] = draft.get(field.name);
+  for (const [name, value] of added) holder.append(element("input", { type: "hidden", name, value }));
   const discard = element("button", { type: "button", textContent: "Discard" });
   discard.onclick = () => {
     sessionStorage.removeItem(draftKey(form));
     location.reload();
   };
   const notice = element("p", { className: "unsaved notice warning", textContent: "This is what you typed earlier. It has not been sent. " });
+  if (files.length) notice.append(`A reload does not keep data files, so choose ${files.join(", ")} again. `);
   notice.append(discard);
   form.prepend(notice);
 }
@@ -125,6 +131,6 @@ addEventListener("submit", async (event) => {
   for (const field of form.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
   if (!(await send(form, event.submitter))) form.ariaBusy = null;
 });
-addEventListener("input", ({ target }) => keepDraft(target.form));
+addEventListener("input", ({ target }) => keepDraft(target.closest("form")));
 addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
 document.querySelectorAll("form[data-draft]").forEach(restoreDraft);

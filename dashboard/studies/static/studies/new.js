@@ -59,6 +59,7 @@ async function open(added) {
     (reply.ok ? editors : check).innerHTML = await reply.text();
     if (!reply.ok) return;
     attached = new Map([...editors.querySelectorAll("[data-attached]")].map(({ dataset }) => [dataset.attached, files.get(dataset.attached)]));
+    attach(attached);
     form.dispatchEvent(new Event("input", { bubbles: true }));
   } catch (error) {
     check.textContent = `The files could not be opened: ${error.message}.`;
