@@ -91,12 +91,18 @@ def hosts(user: User, **only: object) -> list[Host]:
     for _, device_id, allocated, queue_id, name in sorted(rows, key=lambda row: row[0]):
         for each in allocated or [device_id]:
             work[each][queue_id] = name
-    return [
-        Host(
-            agent, [_activity(agent, device, list(work[device.id].items())) for device in agent.devices.all()]
-        )
-        for agent in agents
-    ]
+    return [_host(agent, work) for agent in agents]
+
+
+def _host(agent: Agent, work: dict[int, dict[int, str]]) -> Host:
+    devices = agent.devices.all()
+    # Ranks in CPU slots keep the CPU busy.
+    slots = (each for each in devices if each.kind == Device.Kind.SLOTS)
+    ranks = {queue: name for each in slots for queue, name in work[each.id].items()}
+    held = [work[each.id] | (ranks if each.kind == Device.Kind.CPU else {}) for each in devices]
+    return Host(
+        agent, [_activity(agent, each, list(own.items())) for each, own in zip(devices, held, strict=True)]
+    )
 
 
 def of_device(user: User, device: Device) -> DeviceActivity | None:

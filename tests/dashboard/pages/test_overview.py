@@ -4,7 +4,7 @@ from agents.protocol.devices import Vitals
 from agents.protocol.messages import Heartbeat
 from agents.protocol.results import Failed, Outcome
 from dashboard.fleet.hosts import agents
-from dashboard.fleet.models import Agent
+from dashboard.fleet.models import Agent, Attempt, Device
 
 
 def test_the_overview_tells_what_runs_and_what_needs_attention(begin, tune, fleet, client_of):
@@ -43,3 +43,12 @@ def test_the_fleet_shows_vitals_for_as_long_as_their_host_is_online(fleet, clien
     host.send(None)
     text = client_of("viewer").get("/fleet/").text
     assert not any(each in text for each in shown)
+
+
+def test_a_cpu_is_busy_while_ranks_run_in_its_slots(begin, fleet, client_of):
+    host = fleet.agents[0]
+    begin()
+    fleet.run(until=lambda: Attempt.objects.open().exists())
+    slots = Device.objects.create(agent=host.row, key="slots", kind="slots", model="Model A", slots=2)
+    Attempt.objects.open().update(device=slots)
+    assert client_of("viewer").get("/").context["models"] == [("Model A", 1, 1)]
