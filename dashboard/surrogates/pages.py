@@ -1,4 +1,5 @@
 from collections import defaultdict
+from statistics import median
 from typing import Any
 
 from django.http import QueryDict
@@ -110,16 +111,18 @@ def _curve(points: list[dict[str, Any]]) -> Figure | None:
 def _held_out(rows: list[dict[str, Any]]) -> Figure | None:
     if not rows:
         return None
+    factor, unit = units.scale_for(median(row["measured_ms"] for row in rows), units.MILLISECONDS)
     by_device = defaultdict(list)
     for row in rows:
         measured, predicted = row["measured_ms"], row["predicted_ms"]
         text = f"{row['device']}: {units.measurement(measured)}, predicted {units.measurement(predicted)}"
-        by_device[row["device"]].append((measured, predicted, text))
-    ends = [pick(row["measured_ms"] for row in rows) for pick in (min, max)]
+        by_device[row["device"]].append((measured * factor, predicted * factor, text))
+    times = [row[key] * factor for row in rows for key in ("measured_ms", "predicted_ms")]
+    ends = [min(times) / 1.2, max(times) * 1.2]
     traces = [charts.line("Exact", ends, ends, charts.MUTED, dash="dot", width=1)]
     traces += [
         charts.markers(device, by_device[device], charts.series(place)[0], size=5)
         for place, device in enumerate(sorted(by_device))
     ]
-    axes = (charts.axis(f"{name}, ms", log=True) for name in ("Measured", "Predicted"))
+    axes = (charts.axis(f"{name} ({unit})", log=True) for name in ("Measured", "Predicted"))
     return charts.figure(traces, *axes)

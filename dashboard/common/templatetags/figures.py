@@ -13,7 +13,7 @@ from django.utils.html import conditional_escape, format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from .. import units
-from ..web import policy
+from ..web import forms, policy
 
 register = template.Library()
 
@@ -88,4 +88,5 @@ def code(message: object) -> str:
     return mark_safe(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", conditional_escape(str(message))))
 
 
+register.filter(forms.sentence)
 register.simple_tag(policy.plotly_style_ids)

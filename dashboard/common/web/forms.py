@@ -1,5 +1,6 @@
 """Pages with a form, and the answers that `forms.js` expects."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,12 +37,16 @@ def form_page(
 
 def refuse(request: HttpRequest, error: InputError) -> HttpResponse:
     """For a form that is part of another view's page."""
-    sentence = str(error)[:1].upper() + str(error)[1:]
     if _in_background(request):
-        context = {"error": sentence, "newer": getattr(error, "newer", {})}
+        context = {"error": sentence(error), "newer": getattr(error, "newer", {})}
         return render(request, "refused.html", context, status=400)
-    messages.error(request, sentence)
+    messages.error(request, sentence(error))
     return once.refused(redirect(once.page_of(request)))
+
+
+def sentence(error: object) -> str:
+    """With a capital, unless it starts with the name of a file or a key."""
+    return re.sub(r"^[a-z](?=[a-z']* )", lambda first: first[0].upper(), str(error))
 
 
 def middleware(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:

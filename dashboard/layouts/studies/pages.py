@@ -91,7 +91,7 @@ class LayoutStudyPage(LivePage):
         ):
             points = [(each.number, each.value, str(each)) for each in timed if each.imported == imported]
             traces.append(charts.markers(name, points, colour, size=9))
-        x = charts.axis("Launch", dtick=1 + timed[-1].number // 12)
+        x = charts.axis("Launch", dtick=1 + timed[-1].number // 12, range=[0.5, timed[-1].number + 0.5])
         y = charts.axis(setup_of(self.study).definition.metric.name, rangemode="tozero")
         return {"progress": charts.figure(traces, x, y, showlegend=True)}
 

@@ -28,7 +28,8 @@ def texts(study: Study, unmeasured: int | None = None) -> list[str]:
     if not count:
         return standing
     missing = "1 configuration was" if count == 1 else f"{count:,} configurations were"
-    return [*standing, f"{missing} proposed but not measured, and may include a better one."]
+    better = ", and may include a better one" if study.leader_id else ""
+    return [*standing, f"{missing} proposed but not measured{better}."]
 
 
 def fields(study: Study) -> dict[str, Any]:

@@ -124,7 +124,9 @@ class PairPage(LivePage):
             "missing": self.missing,
             "findings": self.explainer.of_trial(self.trial, trials[1] if trials[1:] else None),
             "parameters": pairs.rows([each.config for each in trials]),
-            "figures": pairs.rows([each.figures for each in trials]),
+            "figures": [
+                row for row in pairs.rows([each.figures for each in trials]) if not _is_result(row, trials)
+            ],
             **_profiles(self.explainer, trials, sides),
             "to_profile": [
                 each.number
@@ -138,6 +140,11 @@ class PairPage(LivePage):
             "listing": name,
             "lines": list(pairs.aligned(texts[0].get(name, ""), texts[1].get(name, "") if texts[1:] else "")),
         }
+
+
+def _is_result(row: dict[str, Any], trials: list[Any]) -> bool:
+    """The table's first row has it already."""
+    return row["name"] == "time_ms" and row["values"] == [each.value for each in trials]
 
 
 @action
