@@ -25,7 +25,8 @@ PAGES = """
     /planner/ /layouts/ /layouts/new/ /layouts/{layouts}/ /suites/ /suites/new/ /suites/{suite}/ /fleet/
     /fleet/add/ /fleet/roofs/ /fleet/devices/{device}/ /fleet/links/ /fleet/links/{probe}/ /accounts/
     /accounts/password/ /accounts/sign-in/ /admin/ /admin/audit/entry/
-    /admin/fleet/pool/1/change/ /models/ /models/{model}/?device=A
+    /admin/fleet/pool/1/change/ /models/ /models/{model}/?device=A /kernels/ /kernels/history/?name=toy
+    /watches/{watch}/ /comparisons/ /comparisons/new/ /comparisons/{comparison}/
 """
 SETTLED = """() => (!document.querySelector("script[src$='live.js']") || document.body.dataset.live === "on")
     && [...document.querySelectorAll(".chart:not([hidden])")]

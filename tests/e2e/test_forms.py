@@ -2,14 +2,18 @@
 
 import json
 import re
+import sqlite3
 import sys
+from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.dashboard.metaschedule.test_batches import FILES as TVM_FILES
 from tests.dashboard.pages import showcase
 from tests.optional import require_module
+from tests.tuner.formats.ncu_files import A100
 
 from . import test_browser
 from .processes import AGENT, EXAMPLES, ROOT, wait_for
@@ -30,6 +34,11 @@ SEND_TWICE = """{
         return first;
     };
 }"""
+SEND_AHEAD = """(button) =>
+    fetch(location, { method: "POST", body: new FormData(button.form, button), redirect: "manual" })"""
+LEAVER = """INSERT INTO accounts_user
+    (username, password, first_name, last_name, email, role, is_active, is_staff, is_superuser, date_joined)
+    VALUES ('leaver', '!', '', '', '', 'submitter', 1, 0, 0, '2025-01-01')"""
 TYPED = """(form) => [...form.querySelectorAll("textarea, select, input:not([type=hidden])")]
     .map((each) => each.files ? [...each.files].map((file) => file.name) : each.value)"""
 RECORDING = "tile,time_ms\n" + "".join(f"{n},{1 + abs(n - 5)}\n" for n in range(1, 9))
@@ -58,8 +67,38 @@ def rows(table):
 
 STUDY, MANAGE = "/studies/{study}/", "/studies/{study}/#notes"
 REVISION = "SELECT revision FROM studies_study WHERE id = {study}"
+EXPLAIN, WATCH = "/studies/{study}/trials/1/explain/?against=1", "/watches/{watch}/"
+INSPECTIONS, TESTS_SENT = rows("studies_inspection"), rows("notifications_delivery") + " WHERE event = 'test'"
+DUE = f"{rows('kernels_target')} WHERE next_check_at < '{datetime.now(UTC) + timedelta(hours=2):%F %T}'"
 SUITE = {"suite.toml": 'devices = 64\ntests = ["t.py"]', "t.py": "#"}
 FORMS = [
+    Form("kernels/_targets.html", WATCH, "Check now", DUE + " AND watch_id = {watch}"),
+    Form("kernels/_slowdowns.html", WATCH, "Accept", audited("accepted a slowdown of")),
+    Form(
+        "kernels/watch.html",
+        WATCH,
+        "Save",
+        audited("changed the settings of"),
+        {"every_hours": "6"},
+        {"every_hours": "99999"},
+    ),
+    Form("studies/_listings.html", EXPLAIN, "Disassemble", INSPECTIONS),
+    Form("studies/_profiles.html", EXPLAIN, "Profile", INSPECTIONS),
+    Form(
+        "studies/pair.html",
+        "/studies/{study}/trials/2/explain/",
+        "Import",
+        INSPECTIONS,
+        {"file": {"a.csv": A100}, "kernel": ""},
+        {"kernel": "another"},
+    ),
+    Form(
+        "studies/_finding_list.html",
+        "/studies/{edge}/#findings",
+        "Tune again with 4 and 5",
+        rows("studies_study"),
+    ),
+    Form("surrogates/_summary.html", "/models/{model}/", "Train again", audited("started training")),
     Form(
         "comparisons/new.html",
         "/comparisons/new/",
@@ -170,22 +209,28 @@ FORMS = [
         {"new_password2": "another passphrase"},
     ),
 ]
-NOT_WALKED = {
-    "kernels/watch.html": "the route and the fields of kernels/kernel.html",
-    "kernels/_targets.html": "one button, which needs a watch with results",
-    "kernels/_slowdowns.html": "one button, which needs a slowdown",
-    "studies/_listings.html": "one button, which needs a real build",
-    "studies/_profiles.html": "one button, which needs a real build",
-    "studies/_finding_list.html": "one button, which needs a winner at the edge of its list",
-    "studies/pair.html": "one file, which needs the output of ncu",
-    "accounts/sign_in.html": "the browser sends it, and a repeat is harmless",
-    "base.html": "signing out",
-    "admin/ask_first.html": "the admin panel",
-    "admin/remove.html": "the admin panel",
-    "layouts/planner/page.html": "it only asks",
-    "studies/program.html": "it only asks",
-    "surrogates/_summary.html": "the routes of surrogates/list.html and work/_buttons.html",
-}
+# The browser sends these itself.
+ADMIN_FORMS = [
+    Form(
+        "admin/change_form.html",
+        "/admin/notifications/destination/add/",
+        "Save",
+        rows("notifications_destination"),
+        {"address": "{url}/no-such-page"},
+        {"address": "nowhere"},
+    ),
+    Form("admin/change_list.html", "/admin/notifications/destination/", "Send a test", TESTS_SENT),
+    Form("admin/ask_first.html", "/admin/fleet/agent/?q=watched", "Revoke", audited("revoked")),
+    Form(
+        "admin/remove.html",
+        "/admin/accounts/user/{leaver}/delete/",
+        "Yes",
+        audited("handed over the work of"),
+    ),
+]
+# They change nothing, but can be refused. Each has a test below.
+ONLY_ASK = {"accounts/sign_in.html", "layouts/planner/page.html", "studies/program.html"}
+SIGN_OUT = "base.html"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -225,9 +270,9 @@ def test_no_form_is_left_out_of_the_walk():
     with_forms = {
         str(path).partition("/templates/")[2]
         for path in (ROOT / "dashboard").rglob("*.html")
-        if 'method="post"' in path.read_text()
+        if re.search('method="post"|name="submission_id"', path.read_text())
     }
-    assert with_forms == {form.template for form in FORMS} | set(NOT_WALKED)
+    assert with_forms == {form.template for form in FORMS + ADMIN_FORMS} | ONLY_ASK | {SIGN_OUT}
 
 
 def test_a_verdict_survives_added_trials_and_a_cancel(page, site):
@@ -299,6 +344,16 @@ def test_what_the_editors_show_is_what_runs(page, site, tmp_path):
     assert page.input_value("#id_source") == "// unsent"
 
 
+def test_dropped_files_survive_a_reload_or_are_named(page):
+    page.goto("/studies/new/?example=")
+    headers = {"a.h": '#include "b.h"\n', "b.h": "// b"}
+    drop(page, {"a.toml": showcase.text(), "toy.c": '#include "a.h"', **headers, "data.bin": b"\0\1"})
+    page.wait_for_selector("#check .success")
+    page.reload()
+    assert "choose data.bin again" in page.inner_text(".unsaved")
+    assert {name: page.get_by_label(name, exact=True).input_value() for name in headers} == headers
+
+
 def test_the_planners_chart_catches_up_with_its_form_after_a_network_cut(page):
     page.goto("/planner/")
     page.wait_for_selector("#frontier .main-svg")
@@ -310,6 +365,24 @@ def test_the_planners_chart_catches_up_with_its_form_after_a_network_cut(page):
     page.wait_for_selector("#answer h2:has-text('32 ×')")
     page.wait_for_function("() => JSON.stringify(window.frontier.data ?? '').includes('nodes=4')")
     page.errors[:] = [each for each in page.errors if not re.search("ERR_FAILED|htmx:", each)]
+
+
+def test_a_form_that_only_asks_keeps_its_input_when_refused(page, site):
+    page.goto("/planner/?nodes=2")
+    page.fill("[name=seq]", "2048")
+    page.set_input_files("[name=model_upload]", {"name": "a.json", "mimeType": "text/plain", "buffer": b"{"})
+    page.wait_for_selector(".error:has-text('a.json')")
+    assert [page.input_value(f"[name={name}]") for name in ("nodes", "seq")] == ["2", "2048"]
+    page.goto("/programs/")
+    form = page.locator("main form")
+    fill(form, {"operators": {"ops.csv": "name,flops\na,1"}, "threads": "1"})
+    typed = form.evaluate(TYPED)
+    page.get_by_role("button", name="Rank the operators").click()
+    assert page.inner_text(".refusal").startswith("ops.csv") and form.evaluate(TYPED) == typed
+    page.goto("/accounts/sign-in/")
+    fill(page.locator("main form"), {"username": "nobody", "password": "wrong"})
+    press(page, "Sign in")
+    assert page.locator(".errorlist").count() == 1 and page.input_value("[name=username]") == "nobody"
 
 
 def test_a_roof_says_its_threads_and_date_and_its_probe_opens(page, site):
@@ -410,3 +483,36 @@ def test_every_form_keeps_its_input_when_refused_and_acts_once_when_sent_twice(p
         assert page.evaluate("sessionStorage.removeItem('twice'), sessionStorage.second") == "true", each
         page.reload()
         assert site.sql(count) == [(before + 1,)], each
+
+
+def test_every_form_of_the_admin_panel_does_the_same(page, site):
+    with closing(sqlite3.connect(site.data / "ridgetune.sqlite3", timeout=30)) as database, database:
+        leaver = database.execute(LEAVER).lastrowid
+        database.execute("UPDATE studies_study SET owner_id = ? WHERE id = ?", (leaver, site.ids["edge"]))
+    for each in ADMIN_FORMS:
+        page.goto(each.path.format(leaver=leaver))
+        [(before,)] = site.sql(each.count)
+        form = page.locator("#content form[method=post]")
+        send = form.locator("[type=submit]").first
+        if page.locator("[name=action]").count():
+            page.check("#action-toggle")
+            page.select_option(
+                "[name=action]", page.get_attribute(f"option:has-text('{each.button}')", "value")
+            )
+        if each.template == "admin/ask_first.html":
+            with page.expect_navigation():
+                send.click()
+        if each.template == "admin/remove.html":
+            page.get_by_label("Hand it to").select_option(index=1)
+        if each.bad:
+            fill(form, each.bad)
+            typed = form.evaluate(TYPED)
+            send.evaluate(SEND_AHEAD)
+            send.click()
+            page.wait_for_selector(".errorlist")
+            assert (form.evaluate(TYPED), site.sql(each.count)) == (typed, [(before,)]), each
+        fill(form, {name: value.format(url=site.url) for name, value in each.good.items()})
+        send.evaluate(SEND_AHEAD)
+        send.click()
+        page.wait_for_selector(".messagelist :text('nothing was done twice')")
+        assert site.sql(each.count) == [(before + 1,)], each

@@ -20,7 +20,8 @@ PATHS = """
     /fleet/links/ /accounts/ /admin/accounts/apitoken/ /admin/accounts/user/ /admin/audit/entry/
     /admin/fleet/agent/ /admin/fleet/device/ /admin/fleet/enrolmenttoken/ /admin/fleet/job/
     /admin/studies/study/ /admin/studies/trial/
-    /comparisons/ /kernels/ /models/ /models/{model}/
+    /comparisons/ /comparisons/{comparison}/ /kernels/ /kernels/history/?name=toy /watches/{watch}/
+    /models/ /models/{model}/
 """
 
 
@@ -32,6 +33,7 @@ def query_counts(admin, pool):
     for scale in 1, 3:
         ids = showcase.fill(admin, pool, cases=scale)
         ids |= showcase.fill_other_kinds(admin, pool, cases=scale)
+        ids |= showcase.fill_watch(admin, pool, cases=scale)
         ids["large"] = showcase.large_study(admin, pool, 40 * scale**2).id
         ids["all"] = "&".join(f"study={study.id}" for study in Study.objects.order_by("id")[:16])
         create_api_token(admin, "one more")
@@ -47,5 +49,5 @@ def _visit(client, user, path):
     assert client.get(path).status_code == 200, path
     match = resolve(path.partition("?")[0])
     if page_class := PAGES.get(match.route):
-        page = page_class(user, QueryDict(), **match.kwargs)
+        page = page_class(user, QueryDict(path.partition("?")[2]), **match.kwargs)
         page.cursor(), page.figures(), page.analyses()

@@ -214,6 +214,34 @@ def fill_other_kinds(owner, pool, cases=1):
     }
 
 
+def fill_watch(owner, pool, cases=1):
+    """A kernel whose best value is the last of its list, and which a new compiler has made slower."""
+    from django.utils import timezone
+
+    from dashboard.fleet.models import Agent
+    from dashboard.kernels import watching
+    from dashboard.studies.engine.submission import submit
+    from dashboard.studies.options import Options
+    from tests.dashboard.comparisons import versions
+    from tests.dashboard.scripted import ScriptedFleet
+    from tests.dashboard.studies import problems
+
+    fleet = ScriptedFleet(pool)
+    host = versions.join(fleet, name="watched", model="Model W")
+    toy = problems.toy_files(problems.TEXT.replace("3, 4, 5, 6]", "3]"), versions.source(best=3))
+    for case in range(cases):
+        edge = submit(owner, pool, toy, Options(device="model w", sizes={"n": 64 + case}))
+    fleet.run()
+    watch = watching.watch(owner, pool, "toy")
+    fleet.run()
+    builder = host.row.devices.get(kind="builder")
+    builder.offers[0]["compiler"], host.code_factor = MARKUP, 1.3
+    builder.save()
+    fleet.run()
+    Agent.objects.filter(id=host.row.id).update(online_until=timezone.now())
+    return {"edge": edge.id, "watch": watch.id, "comparison": watch.targets.latest("id").latest_id}
+
+
 def main(trials):
     import django
 
@@ -226,7 +254,7 @@ def main(trials):
     migrate()
     owner, pool = first_administrator(), default_pool()
     ids = fill(owner, pool)
-    ids |= fill_other_kinds(owner, pool)
+    ids |= fill_other_kinds(owner, pool) | fill_watch(owner, pool)
     print(json.dumps({**ids, "large": large_study(owner, pool, trials).id}))
 
 
