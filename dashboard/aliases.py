@@ -76,7 +76,14 @@ MODULES: dict[str, str] = {
     "studies.verdicts": "studies.judging.verdicts",
     "studies.views": "studies.web.views",
     "studies.warm_start": "studies.engine.warm_start",
+    "suites.advance": "suites.engine.advance",
+    "suites.control": "suites.engine.control",
     "suites.documents": "suites.serializers",
+    "suites.grid": "suites.web.grid",
+    "suites.launching": "suites.engine.launching",
+    "suites.pages": "suites.web.pages",
+    "suites.records": "suites.engine.records",
+    "suites.views": "suites.web.views",
 }
 
 NAMES: dict[str, str] = {

@@ -8,10 +8,12 @@ from dashboard.common.web.uploads import by_path
 from dashboard.fleet import access
 from tuner.suites.reader import uploaded_suite
 
-from . import control, serializers, views
+from . import serializers
+from .engine import control
 from .kind import SUITES
 from .models import SuiteRun
 from .serializers import Document
+from .web import views
 
 router = Router(tags=["suites"])
 

@@ -8,11 +8,11 @@ from .models import SuiteRun
 
 class Suites(Kind[SuiteRun]):
     model = SuiteRun
-    name, route, page = "suite", "suites/<int:run_id>/", "dashboard.suites.pages.SuitePage"
+    name, route, page = "suite", "suites/<int:run_id>/", "dashboard.suites.web.pages.SuitePage"
     navigation = {"Suites": "suite-list"}
     position = 3
-    step = "dashboard.suites.advance.advance"
-    again, deletable = "dashboard.suites.control.run_again", True
+    step = "dashboard.suites.engine.advance.advance"
+    again, deletable = "dashboard.suites.engine.control.run_again", True
 
     def visible(self, user: User) -> QuerySet[SuiteRun]:
         return super().visible(user).defer("files", "rules", "changes", "stale_rules")
@@ -22,14 +22,14 @@ class Suites(Kind[SuiteRun]):
         return work.message or (counts if work.counts else "")
 
     def end(self, work: SuiteRun, state: State, message: str = "") -> None:
-        from .stopping import keep_ended_tests
+        from .engine.stopping import keep_ended_tests
 
         if state == State.CANCELLED:
             keep_ended_tests(work)
         super().end(work, state, message)
 
     def waits_for(self, work: SuiteRun) -> str:
-        from .launching import obstacle  # On first use, so that a worker starts sooner.
+        from .engine.launching import obstacle  # On first use, so that a worker starts sooner.
 
         return obstacle(work) or super().waits_for(work)
 

@@ -2,7 +2,7 @@ from django.urls import path
 
 from dashboard.common.live.pages import live_path
 
-from . import pages, views
+from .web import pages, views
 
 urlpatterns = [
     live_path("suites/", pages.SuiteListPage, "suite-list"),

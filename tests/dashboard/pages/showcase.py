@@ -190,7 +190,7 @@ def fill_other_kinds(owner, pool, cases=1):
     from dashboard.metaschedule.models import Batch
     from dashboard.studies.engine.submission import submit
     from dashboard.studies.options import Options
-    from dashboard.suites import control
+    from dashboard.suites.engine import control
     from dashboard.surrogates import control as trainings
     from tests.dashboard.surrogates.conftest import SMALL, settle
     from tuner.layouts.study.reader import Overrides

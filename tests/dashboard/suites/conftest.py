@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.suites import control
+from dashboard.suites.engine import control
 from tuner.suites.reader import uploaded_suite
 
 

@@ -2,11 +2,13 @@ import json
 
 from agents.protocol.results import Fault
 from dashboard.fleet.models import Job
-from dashboard.suites import control, grid, records, serializers
-from dashboard.suites.advance import NOTHING_EXECUTED
-from dashboard.suites.history import history_of
+from dashboard.suites import serializers
+from dashboard.suites.engine import control, records
+from dashboard.suites.engine.advance import NOTHING_EXECUTED
 from dashboard.suites.kind import SUITES
 from dashboard.suites.models import Launch, Result
+from dashboard.suites.web import grid
+from dashboard.suites.web.history import history_of
 from tuner.suites.junit import read_junit
 
 from .ranks import answer, deliver, finish, queued
@@ -149,7 +151,7 @@ def test_unrelated_suites_of_one_name_are_kept_apart(submit, client_of):
 def test_a_cancel_keeps_the_tests_that_every_rank_has_ended(submit, owner, monkeypatch):
     run = submit()
     logs = ["[1/3] passed a\n[2/3] passed b\n[3/3] running c", "[1/3] passed a\n[2/3] running b"]
-    monkeypatch.setattr("dashboard.suites.launching.logs", lambda *_: logs)
+    monkeypatch.setattr("dashboard.suites.engine.launching.logs", lambda *_: logs)
     SUITES.cancel(run.id)
     run.refresh_from_db()
     assert (outcomes(run), run.totals["passed"]) == ({"a": "passed"}, 1)

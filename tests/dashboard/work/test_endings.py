@@ -20,7 +20,7 @@ from dashboard.studies.engine import control, sweeps
 from dashboard.studies.kind import STUDIES, SWEEPS
 from dashboard.studies.models import Study, Sweep
 from dashboard.studies.options import Options
-from dashboard.suites import control as suites
+from dashboard.suites.engine import control as suites
 from dashboard.surrogates import control as trainings
 from dashboard.work.kinds import State, all_kinds, kind_of
 from tuner.layouts.study.reader import Overrides

@@ -15,10 +15,11 @@ from dashboard.fleet.web import rank_logs
 from dashboard.work.listing import STATUSES
 from tuner.suites.model import Outcome
 
-from . import grid, serializers
+from .. import serializers
+from ..kind import SUITES
+from ..models import Part, Result, SuiteRun
+from . import grid
 from .history import history_of
-from .kind import SUITES
-from .models import Part, Result, SuiteRun
 
 PER_PAGE = 50
 TESTS_PER_PAGE = 100

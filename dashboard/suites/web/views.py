@@ -10,8 +10,9 @@ from dashboard.fleet import access
 from dashboard.fleet.models import Pool
 from tuner.suites.reader import uploaded_suite
 
-from . import control, serializers
-from .models import SuiteRun
+from .. import serializers
+from ..engine import control
+from ..models import SuiteRun
 
 
 class RunForm(forms.Form):

@@ -16,7 +16,7 @@ from tuner.suites.journal import Journal, read_journal
 from tuner.suites.progress import Progress
 from tuner.suites.settling import Launched
 
-from .models import Launch, Part, SuiteRun
+from ..models import Launch, Part, SuiteRun
 
 KIND = "suite.part"
 GRACE_SECONDS = 1.0

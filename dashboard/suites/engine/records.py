@@ -9,7 +9,7 @@ from tuner.suites.comparison import Results, same_suite
 from tuner.suites.model import Case
 from tuner.suites.progress import Progress
 
-from .models import Part, Result, SuiteRun
+from ..models import Part, Result, SuiteRun
 
 _CONSIDERED = 20
 

@@ -2,8 +2,8 @@
 
 from tuner.suites.settling import record_logged, settle
 
+from ..models import Launch, SuiteRun
 from . import launching, records
-from .models import Launch, SuiteRun
 
 
 def keep_ended_tests(run: SuiteRun) -> None:

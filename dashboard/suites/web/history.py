@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tuner.suites.launches import FOLDER
 from tuner.suites.model import Outcome
 
-from .models import Result
+from ..models import Result
 
 MOST_RUNS = 50
 

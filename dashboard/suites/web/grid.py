@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from dashboard.fleet.models import Job
 from tuner.suites.journal import live_states
 
-from . import launching
-from .models import Launch, Part, Result, SuiteRun
+from ..engine import launching
+from ..models import Launch, Part, Result, SuiteRun
 
 MAX_CELLS = 2_000
 """Of one row. Its own page lists the rest."""

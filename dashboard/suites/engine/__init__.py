@@ -1,0 +1,1 @@
+"""Takes a run from its submission to its end."""
