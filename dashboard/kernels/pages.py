@@ -133,6 +133,8 @@ def _with_rights(user: User, slowdowns: Any) -> list[tuple[Slowdown, bool]]:
 
 def _diff(step: Step) -> list[str]:
     before, after = step.before, step.after
+    if before.provenance.get("source_digest") == after.provenance.get("source_digest"):
+        return []  # Without reading the two problem files.
     return provenance.source_diff(before.sources, after.sources, (before.work.pool_id, after.work.pool_id))
 
 
