@@ -52,10 +52,12 @@ def _save(user: User, pool: Pool, name: str, sent: QueryDict, existing: Watch | 
         existing = Watch.objects.select_for_update().get(id=existing.id)
         if not existing.active:
             raise InputError("this watch has ended; start a new one from the kernel's page")
-    texts = merged(sent, Settings.of(existing), *Settings._fields) if existing else sent.dict()
+        texts = merged(sent, Settings.of(existing), *Settings._fields)
+    else:
+        texts = {each: sent.get(each, "") for each in Settings._fields}
     try:
-        hours, percent = float(texts.get("every_hours", "")), float(texts.get("threshold", ""))
+        hours, percent = float(texts["every_hours"]), float(texts["threshold"])
     except ValueError:
         raise InputError("the hours and the threshold must be numbers") from None
-    retune = whole_number(texts.get("retune") or "0", "the budget for retuning")
+    retune = whole_number(texts["retune"] or "0", "the budget for retuning")
     return watching.watch(user, pool, name, hours, percent / 100, retune)
