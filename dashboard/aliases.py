@@ -80,9 +80,9 @@ MODULES: dict[str, str] = {
     "suites.control": "suites.engine.control",
     "suites.documents": "suites.serializers",
     "suites.grid": "suites.web.grid",
-    "suites.launching": "suites.engine.launching",
+    "suites.launching": "suites.core.launching",
     "suites.pages": "suites.web.pages",
-    "suites.records": "suites.engine.records",
+    "suites.records": "suites.core.records",
     "suites.views": "suites.web.views",
 }
 

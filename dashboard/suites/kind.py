@@ -22,14 +22,14 @@ class Suites(Kind[SuiteRun]):
         return work.message or (counts if work.counts else "")
 
     def end(self, work: SuiteRun, state: State, message: str = "") -> None:
-        from .engine.stopping import keep_ended_tests
+        from .core.stopping import keep_ended_tests
 
         if state == State.CANCELLED:
             keep_ended_tests(work)
         super().end(work, state, message)
 
     def waits_for(self, work: SuiteRun) -> str:
-        from .engine.launching import obstacle  # On first use, so that a worker starts sooner.
+        from .core.launching import obstacle  # On first use, so that a worker starts sooner.
 
         return obstacle(work) or super().waits_for(work)
 

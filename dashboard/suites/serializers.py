@@ -8,7 +8,7 @@ from tuner.suites.junit import write_junit
 from tuner.suites.model import Case, Outcome
 from tuner.suites.progress import WHOLE_FILE
 
-from .engine import records
+from .core import records
 from .kind import SUITES
 from .models import Result, SuiteRun
 

@@ -1,1 +1,1 @@
-"""Takes a run from its submission to its end."""
+"""Starting runs and stepping them to their end."""

@@ -13,9 +13,9 @@ from tuner.suites.comparison import compare, stale_rules
 from tuner.suites.model import Outcome, Rule
 from tuner.suites.settling import settle
 
+from ..core import launching, records
 from ..kind import SUITES
 from ..models import Launch, SuiteRun
-from . import launching, records
 
 NOTHING_EXECUTED = "No test was executed, so the run has failed."
 

@@ -14,9 +14,9 @@ from tuner.suites import launches
 from tuner.suites.model import Suite
 from tuner.suites.progress import Progress, begin, resumed
 
+from ..core import launching, records
 from ..kind import SUITES
 from ..models import Part, SuiteRun
-from . import launching, records
 
 
 def submit(owner: User, pool: Pool, suite: Suite, priority: int = 0, request_id: str = "") -> SuiteRun:

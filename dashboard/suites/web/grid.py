@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from dashboard.fleet.models import Job
 from tuner.suites.journal import live_states
 
-from ..engine import launching
+from ..core import launching
 from ..models import Launch, Part, Result, SuiteRun
 
 MAX_CELLS = 2_000

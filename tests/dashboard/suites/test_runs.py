@@ -3,7 +3,8 @@ import json
 from agents.protocol.results import Fault
 from dashboard.fleet.models import Job
 from dashboard.suites import serializers
-from dashboard.suites.engine import control, records
+from dashboard.suites.core import records
+from dashboard.suites.engine import control
 from dashboard.suites.engine.advance import NOTHING_EXECUTED
 from dashboard.suites.kind import SUITES
 from dashboard.suites.models import Launch, Result
@@ -151,7 +152,7 @@ def test_unrelated_suites_of_one_name_are_kept_apart(submit, client_of):
 def test_a_cancel_keeps_the_tests_that_every_rank_has_ended(submit, owner, monkeypatch):
     run = submit()
     logs = ["[1/3] passed a\n[2/3] passed b\n[3/3] running c", "[1/3] passed a\n[2/3] running b"]
-    monkeypatch.setattr("dashboard.suites.engine.launching.logs", lambda *_: logs)
+    monkeypatch.setattr("dashboard.suites.core.launching.logs", lambda *_: logs)
     SUITES.cancel(run.id)
     run.refresh_from_db()
     assert (outcomes(run), run.totals["passed"]) == ({"a": "passed"}, 1)

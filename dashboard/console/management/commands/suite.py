@@ -8,7 +8,7 @@ from django.core.management.base import CommandError, CommandParser
 from dashboard.console import commands, submitting
 from dashboard.console.summaries import counts_text, suite_text
 from dashboard.console.terminal import plain
-from dashboard.suites.engine import launching
+from dashboard.suites.core import launching
 from dashboard.suites.models import SuiteRun
 from ridgetune.client import SUITE_RUN, Document
 from tuner.errors import InputError, file_errors

@@ -1,0 +1,1 @@
+"""Launching a run's files, and recording and keeping their results."""
