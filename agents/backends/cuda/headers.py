@@ -37,10 +37,13 @@ _MATH_CONSTANTS = {
     "M_SQRT2": math.sqrt(2),
     "M_SQRT1_2": math.sqrt(0.5),
 }
+_PRINTF_LENGTHS = {"8": "", "16": "", "32": "", "64": "ll", "MAX": "ll", "PTR": "ll"}
 
 
 def _from_libcudacxx(name: str) -> str:
-    return f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+    # Some hold only macros, and leave the namespace undeclared.
+    declared = "namespace cuda { namespace std {} }"
+    return f"#include <cuda/std/{name}>\n{declared}\nnamespace std {{ using namespace ::cuda::std; }}\n"
 
 
 def _built_in(*names: str) -> str:
@@ -59,7 +62,12 @@ _C_TEXTS = {
     "stdio": _built_in("printf", "size_t"),
     "string": _built_in("memcpy", "memset", "size_t"),
     "stdbool": "\n",
-    "inttypes": _from_libcudacxx("cstdint"),
+    "inttypes": _from_libcudacxx("cstdint")
+    + "".join(
+        f'#define PRI{conversion}{width} "{length}{conversion}"\n'
+        for width, length in _PRINTF_LENGTHS.items()
+        for conversion in "diouxX"
+    ),
 }
 STANDARD_HEADERS = {
     **{spelling: text for name, text in _C_TEXTS.items() for spelling in (f"{name}.h", f"c{name}")},
@@ -71,7 +79,7 @@ STANDARD_HEADERS = {
 # because a source that was written for NVRTC may define these names itself.
 _IMPLICIT = {
     "sys/types.h": r'"(uint|ushort|ulong)" is undefined',
-    "stdint.h": r'"u?int(8|16|32|64|ptr)_t" is undefined',
+    "stdint.h": r'"(u?int(8|16|32|64|ptr)_t|U?INT(8|16|32|64|PTR)_M(AX|IN)|SIZE_MAX)" is undefined',
     "limits.h": r'"(U?(INT|LONG|LLONG|SHRT|CHAR)_M(AX|IN)|CHAR_BIT)" is undefined',
     "math.h": rf'"({"|".join(_MATH_CONSTANTS)})" is undefined|namespace "std" has no member',
 }

@@ -29,6 +29,10 @@ _KERNEL_AT_FAULT = {
     # A bug in the compiler, but one that this candidate would meet on every host.
     nvrtc.nvrtcResult.NVRTC_ERROR_INTERNAL_ERROR,
 }
+_HOST_CODE = re.compile(
+    r'device-side kernel launch|"cuda[A-Z]\w+" is undefined|"main" cannot'
+    r'|source file "([a-z]*stream|iomanip|vector|string|map|chrono|random|ctime|(sys/)?time\.h|unistd\.h)"'
+)
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -148,7 +152,10 @@ def _runs_on(architecture: str, target: str) -> bool:
 
 def _reason(log: str) -> str:
     # NVRTC looks names up in a file of its own, which means nothing to the user.
-    return first_error(re.sub(r"__nv_name_map\(\d+\)", "entry or constant argument", log))
+    reason = first_error(re.sub(r"__nv_name_map\(\d+\)", "entry or constant argument", log))
+    if _HOST_CODE.search(reason):
+        reason += ". NVRTC compiles device code only: put host code inside #ifndef __CUDACC_RTC__"
+    return reason
 
 
 def _figures(log: str, entry: str) -> Figures:

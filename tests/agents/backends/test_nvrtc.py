@@ -117,6 +117,21 @@ def test_common_standard_headers(build):
     assert build(source).content
 
 
+@pytest.mark.parametrize(
+    ("header", "statement"),
+    [
+        ("assert.h", "assert(y)"),
+        ("float.h", "*y = FLT_MAX"),
+        ("limits.h", "*y = INT_MAX"),
+        ("cstddef", "*y = sizeof(std::ptrdiff_t)"),
+        ("inttypes.h", 'printf("%" PRId64 "%" PRIx32, INT64_C(1), UINT32_MAX)'),
+    ],
+)
+def test_a_standard_header_needs_no_other(build, header, statement):
+    require(nvrtc.header_folders(nvrtc.version()[0]), "CUDA's headers")
+    assert build(f"#include <{header}>\n__global__ void k(float* y) {{ {statement}; }}").content
+
+
 ORDINARY = """
 #include <cstdint>
 #include <cmath>
@@ -140,6 +155,7 @@ __global__ void k(float* y, uint n) { memset(y, 0, n); *y = std::isnan(*y) ? NAN
     [
         ORDINARY,
         "__global__ void k(int32_t* y, uint n) { *y = n < INT_MAX ? std::sqrt(M_PI * n) : -INFINITY; }",
+        "__global__ void k(unsigned* y) { *y = UINT32_MAX; }",
         f"typedef unsigned long uint64_t; typedef long long ulong; constexpr float M_PI = 3; {PLAIN}",
         "constexpr int twice(int n) { return 2 * n; } __global__ void k(int* y) { *y = twice(*y); }",
         pytest.param(
@@ -158,7 +174,7 @@ __global__ void k(float* y, uint n) { memset(y, 0, n); *y = std::isnan(*y) ? NAN
             marks=pytest.mark.slow,
         ),
     ],
-    ids=["headers", "what nvcc includes", "its own definitions", "no __device__", "libcu++"],
+    ids=["headers", "what nvcc includes", "a limit", "its own definitions", "no __device__", "libcu++"],
 )
 def test_ordinary_source(build, source):
     require(nvrtc.header_folders(nvrtc.version()[0]), "CUDA's headers")
@@ -254,7 +270,9 @@ def test_an_explicit_architecture_replaces_the_devices(build):
         (PLAIN, {"options": ["-arch=sm_80"]}, "sm_80, which is no machine code for this sm_90"),
         (PLAIN, {"options": ["--gpu-architecture=compute_90"]}, "compute_90, which is no machine code"),
         (PLAIN, {"options": ["-dlto"]}, "remove -dlto"),
-        ("#include <vector>", {}, "vector"),
+        ("#include <vector>", {}, "vector.*put host code inside"),
+        (f"{PLAIN} void launch(float* y) {{ k<<<1, 1>>>(y); }}", {}, "put host code inside"),
+        (f"{PLAIN} int main() {{ cudaDeviceSynchronize(); }}", {}, "put host code inside"),
         (
             "__global__ void k(int* y) { __shared__ int s[20000]; s[*y] = 1; *y = s[y[1]]; }",
             {},
