@@ -124,8 +124,14 @@ def _drifted(watch: Watch, target: Target, check: Comparison, case: Case) -> boo
 
 def _longer(check: Comparison, before: float, after: float, speedup: float) -> str:
     values = (units.measurement(each, check.unit) for each in (before, after))
-    amount = f"{1 / speedup - 1:.0%}" if speedup > 0.5 else f"{1 / speedup:.1f} times"
-    how = f"takes {amount} longer" if check.objective.is_time else f"is {amount} worse"
+    if speedup > 0.5:
+        how = ("takes {:.0%} longer" if check.objective.is_time else "is {:.0%} worse").format(
+            1 / speedup - 1
+        )
+    else:
+        how = ("takes {:.1f} times as long" if check.objective.is_time else "is {:.1f} times worse").format(
+            1 / speedup
+        )
     return f"{how}: {' → '.join(values)}."
 
 

@@ -14,7 +14,7 @@ from dashboard.accounts.models import User
 from dashboard.common import units
 from dashboard.comparisons.models import Case, Comparison, Version
 from dashboard.fleet.models import Pool
-from dashboard.studies.core import provenance
+from dashboard.studies.core import main_line, provenance
 from dashboard.studies.core.provenance import Provenance
 from dashboard.studies.models import BULKY, Study
 from dashboard.work.kinds import State
@@ -108,16 +108,12 @@ def series_of(user: User, name: str) -> list[Series]:
         return found.setdefault(key, Series(work.device_model, sizes, work.objective))
 
     studies = measured_studies().filter(name=name, pool__in=pools).select_related("winner")
-    for study in studies.defer(*BULKY, "template", "winner__log", "winner__samples").order_by("-id")[
-        :MOST_ROWS
-    ]:
+    studies = studies.defer(*BULKY, "template", "winner__log", "winner__samples").order_by("-id")
+    for study in main_line.of(studies[:MOST_ROWS]):
         assert study.winner and study.winner_value
         when = study.ended_at or study.created_at  # Its verdict stands while it is extended.
-        if study.main_line:
-            point = Point(
-                study.winner_value, study.winner.config, study.provenance, when, "study", study, study
-            )
-            series(study, study.sizes).points.append(point)
+        point = Point(study.winner_value, study.winner.config, study.provenance, when, "study", study, study)
+        series(study, study.sizes).points.append(point)
     for base, case in _pairs(name, pools):
         _add_comparison(series(base.version.comparison, base.sizes), base, case)
     for each in found.values():
@@ -181,13 +177,19 @@ def _add_comparison(series: Series, base: Case, case: Case) -> None:
             series.points.append(point(case, case.value, "watch", None))
         return
     # Only the ratio is free of the host's load. So the base keeps the value that it already has here.
-    anchor = point(base, case.base_value, "comparison", 0.0)
-    same = (each for each in series.points if (each.config, each.state) == (anchor.config, anchor.state))
-    if (known := next(same, None)) is None:
-        series.points.append(known := anchor)
     objective, interval = series.objective, case.interval
+    anchor = point(base, case.base_value, "comparison", 0.0)
+    # Where both ran one configuration, the ratio is the code's, and also applies to a better-tuned point.
+    alike = case.config == base.config
+    same = [
+        each for each in series.points if each.state == anchor.state and (alike or each.config == base.config)
+    ]
+    known = min(same, key=lambda each: (each.origin == "watch", objective.cost(each.value)), default=anchor)
+    if known is anchor:
+        series.points.append(anchor)
     value = objective.value(objective.cost(known.value) / interval.estimate)
-    series.points.append(point(case, value, "comparison", math.log(interval.high / interval.low) / 6))
+    new = point(case, value, "comparison", math.log(interval.high / interval.low) / 6)
+    series.points.append(replace(new, config=known.config) if alike else new)
 
 
 def _best_of_each_state(series: Series) -> list[Point]:

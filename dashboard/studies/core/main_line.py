@@ -1,8 +1,23 @@
 """Which studies speak for a kernel, when some were run on branches or at older commits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..models import Study
+
+
+def of(studies: Iterable[Study]) -> list[Study]:
+    """The main line's. Uncommitted changes are an experiment: they count only where no commit was tuned."""
+    found = [study for study in studies if study.main_line]
+    committed = {_case(study) for study in found if study.provenance.get("commit") and not _dirty(study)}
+    return [study for study in found if not (_dirty(study) and _case(study) in committed)]
+
+
+def is_experiment(study: Study) -> bool:
+    """Whether it would be the main line's, had its changes been committed."""
+    if not (study.main_line and _dirty(study)):
+        return False
+    same = Study.objects.included().filter(pool_id=study.pool_id, name=study.name, winner__isnull=False)
+    return study not in of([study, *same.only("provenance", "device_model", "sizes")])
 
 
 def current(studies: Sequence[Study], branch: str = "") -> list[Study]:
@@ -12,7 +27,7 @@ def current(studies: Sequence[Study], branch: str = "") -> list[Study]:
     """
     # A comparison retunes code that nobody may ever ship.
     studies = [study for study in studies if "comparison" not in study.provenance]
-    found = [study for study in studies if study.main_line] or studies
+    found = of(studies) or studies
     own = [study for study in studies if branch and study.provenance.get("branch") == branch]
     replaced = {_sizes(study) for study in own}
     found = [*own, *(study for study in found if _sizes(study) not in replaced)]
@@ -32,6 +47,14 @@ def answer(studies: Sequence[Study]) -> list[Study]:
 
 def fastest(studies: Sequence[Study]) -> list[Study]:
     return sorted(studies, key=lambda study: study.objective.cost(study.winner_value or 1))[:1]
+
+
+def _dirty(study: Study) -> bool:
+    return study.provenance.get("dirty", False)
+
+
+def _case(study: Study) -> object:
+    return study.device_model, _sizes(study)
 
 
 def _sizes(study: Study) -> object:

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..models import Study
-from . import changes
+from . import changes, main_line
 
 _EXCLUDED = "These results are excluded: models, look-ups and later searches do not use them."
+_UNCOMMITTED = (
+    "The problem's files have uncommitted changes, so look-ups and watches keep the main line's answer. "
+    "To replace it, commit them and tune again."
+)
 
 
 def update(study: Study, texts: Mapping[str, str]) -> None:
@@ -23,6 +27,7 @@ def texts(study: Study, unmeasured: int | None = None) -> list[str]:
         *_interpreted(study),
         *_unfinished(study),
         *[_EXCLUDED] * study.excluded,
+        *[_UNCOMMITTED] * main_line.is_experiment(study),
         *study.warnings.values(),
     ]
     if not count:

@@ -59,6 +59,16 @@ def test_studies_stand_in_the_order_of_commits_and_each_step_names_its_cause(fle
     assert f"base_study={latest.id}" in panel and "8888888888 Change 8" in panel and "<ins>+// " in panel
 
 
+def test_neither_an_untuned_comparison_nor_an_experiment_is_a_step(fleet, owner):
+    join(fleet, noise=0.002)
+    base = version("good", revision=at(1), best=4)
+    for depth, ms in (2, 1), (3, 2):
+        compared(fleet, owner, base, version("new", revision=at(depth), best=4, ms=ms))
+    tuned(fleet, owner, TEXT, source(best=4), revision=Revision(**at(1)))
+    tuned(fleet, owner, TEXT, source(ms=9), budget=1, revision=Revision(**at(1, dirty=True)))
+    assert steps(owner) == [("slower", 2.0, "commit 3333333333 Change 3")]
+
+
 def test_comparisons_of_commits_count_by_their_ratio_whatever_the_load(fleet, owner):
     host = join(fleet, noise=0.002)
     base = version("good", revision=at(1))

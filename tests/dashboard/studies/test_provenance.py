@@ -4,7 +4,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from dashboard.studies import lookup
-from dashboard.studies.core import provenance
+from dashboard.studies.core import provenance, warnings
 from dashboard.studies.core.provenance import Revision
 from dashboard.studies.models import Study
 
@@ -65,6 +65,24 @@ def test_neither_a_branch_nor_an_old_commit_displaces_the_main_line(fleet, owner
     tune(4, {"n": 200}, branch="other", main_line=False, committed_at=30)
     assert (best(), best(200), best(branch="tiles"), best(branch="unknown")) == (main, main, branch, main)
     assert tune(5) == best()
+
+
+def test_uncommitted_changes_answer_only_where_no_commit_was_tuned(fleet, owner):
+    fleet.join(bowl)
+
+    def tune(depth, dirty, n=100):
+        revision = Revision(f"{depth}" * 40, "main", committed_at=9, depth=depth, dirty=dirty)
+        source = SOURCE + b"//%d" % Study.objects.count()
+        return tuned(fleet, owner, TEXT, source, budget=1, sizes={"n": n}, revision=revision)
+
+    def best(n=100, branch=""):
+        return lookup.answer(owner, "toy", "", {"n": n}, branch)["study"]
+
+    assert tune(1, True).id == best()
+    clean, experiment, other_size = tune(1, False), tune(2, True), tune(2, True, 200)
+    assert (best(), best(200), best(branch="main")) == (clean.id, other_size.id, experiment.id)
+    warned = ["uncommitted" in "".join(warnings.texts(each)) for each in (clean, experiment, other_size)]
+    assert warned == [False, True, False]
 
 
 def test_a_diff_pairs_a_renamed_file_and_leaves_binaries_out(owner, pool):
