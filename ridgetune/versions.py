@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from .errors import InputError
 COMPARISON = Kind("comparisons", "comparison", ("running",), "/progress")
 MAX_VERSIONS = 500
 SOURCE_SUFFIXES = (".c", ".cc", ".cl", ".cpp", ".cu", ".cxx", ".hip", ".py", ".sh")
+_PROBLEMS = (".json", ".toml")
 _HEADERS = (".cuh", ".h", ".hh", ".hpp", ".inc", ".inl")
 
 
@@ -83,7 +85,7 @@ class _Sender:
                     yield {**version, "label": label, "compiler": compiler, "options": text}
 
     def other(self, path: Path) -> Document:
-        if path.suffix not in SOURCE_SUFFIXES:
+        if path.suffix.lower() in _PROBLEMS:
             return self.in_work_tree(path)
         headers = [each for each in path.parent.iterdir() if each.suffix in _HEADERS and each.is_file()]
         files = {each.name: self._send(each) for each in headers}
@@ -158,14 +160,28 @@ def _listed(wanted: Wanted) -> list[Path]:
         if not path.is_dir():
             found.append(path)
             continue
-        inside = [each for each in sorted(_walk(path)) if each.resolve() != wanted.problem.resolve()]
+        inside = [
+            each for each in sorted(_walk(path), key=_by_number) if each.resolve() != wanted.problem.resolve()
+        ]
         files = [each for each in inside if each.suffix == ".toml"]
-        if not (files := files or [each for each in inside if each.suffix in SOURCE_SUFFIXES]):
+        if not any(map(_names_a_backend, files)):  # A generator may have left its settings there.
+            files = [each for each in inside if each.suffix in SOURCE_SUFFIXES]
+        if not files:
             raise InputError(f"{path}: the folder holds no problem file and no source")
         found += files
     if len(found) > MAX_VERSIONS:
         raise InputError(f"there are {len(found):,} versions; the limit is {MAX_VERSIONS}")
     return found
+
+
+def _names_a_backend(path: Path) -> bool:
+    """In UTF-16 too. The `build-backend` of a pyproject.toml does not count."""
+    return bool(re.search(rb"(?<![\w-])backend\W", b"".join(transfers.read(path)).replace(b"\0", b"")))
+
+
+def _by_number(path: Path) -> str:
+    """So that v2 comes before v10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """A comparison's document in words: for the terminal, a pull request, and a CI system's list of tests."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from tuner.suites.model import Case, Outcome
 
 Document = dict[str, Any]
 
+VERDICTS = ("faster", "tie", "slower", "wrong")
 HEADER = ("Version", "Sizes", "Base", "New", "Speed-up", "Interval", "Verdict", "Configuration")
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS, _MOST_DIFFS, _MOST_DIFF_CHARACTERS, _MOST_NOTES = 60, 3, 6_000, 20
@@ -27,7 +29,20 @@ def headline(document: Document) -> str:
         text = f"The best of {len(document['versions'])}: {text}"
     if not document["passed"]:
         text += f" That is past the threshold of {document['threshold'] * 100:g}%."
-    return text
+    return " ".join([text, *_ranking_remarks(document)])
+
+
+def _ranking_remarks(document: Document) -> Iterator[str]:
+    """Whether the first place is clear, and how the rest did."""
+    if not (document["ranking"] and document["versions"][1:]):
+        return
+    best, *others = document["versions"]
+    retuned = bool(best["before_retuning"])
+    peers = [each for each in others if each["interval"] and bool(each["before_retuning"]) == retuned]
+    if close := [each["label"] for each in peers if each["interval"][1] >= best["speedup"]]:
+        yield f"{close[0]}{f' and {len(close) - 1} more' if close[1:] else ''} may be as fast."
+    counts = Counter(each["verdict"] for each in document["versions"])
+    yield f"In all: {', '.join(f'{counts[each]} {each}' for each in VERDICTS if counts[each])}."
 
 
 def times(speedup: float | None) -> str:
@@ -110,6 +125,12 @@ def markdown(document: Document) -> str:
         lines += ["", "<details><summary>What changed</summary>", "", _text(version["label"]), ""]
         lines += [f"{fence}diff", diff, fence, "", "</details>"]
     return re.sub(r"\n\n\n+(?=\S)", "\n\n", "\n".join(lines)) + "\n"
+
+
+def without_a_comparison(message: str) -> tuple[str, bytes]:
+    """The Markdown and the JUnit for one that never started. CI refuses an empty report, or hides it."""
+    case = Case("comparison", Outcome.FAILED, 0, f"No verdict: {message}", "")
+    return f"### No verdict\n\n{_text(message)}\n", write_junit("ridgetune compare", {"compare": [case]})
 
 
 def _row(cells: tuple[str, ...]) -> str:

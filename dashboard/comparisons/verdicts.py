@@ -63,6 +63,15 @@ def deciding(comparison: Comparison, found: list[Standing]) -> Standing:
     return min(found, key=lambda each: (order.index(each.verdict), not each.fails, each.speedup or 0))
 
 
+def far_behind_by(comparison: Comparison, case: Case, base: Case) -> float:
+    """Its cost over the base's, if a ranking's first few launches rule it out. Otherwise 0."""
+    if not (case.screened_value and base.screened_value):
+        return 0
+    objective = comparison.objective
+    ratio = objective.cost_ratio(case.screened_value, base.screened_value)
+    return ratio if statistics.far_behind(ratio, case.screened_value if objective.is_time else None) else 0
+
+
 def _rank(standing: Standing) -> tuple[object, ...]:
     """Those that were retuned had another base to beat, and so are ranked among themselves."""
     return standing.verdict == WRONG, not standing.before, not standing.interval, -(standing.speedup or 0)
@@ -73,10 +82,8 @@ def _result(comparison: Comparison, case: Case, base: Case) -> Result:
         return Result(case, base, WRONG, None)
     if interval := case.interval:
         return Result(case, base, statistics.verdict(interval, comparison.threshold), interval.estimate)
-    if case.screened_value and base.screened_value:
-        speedup = comparison.objective.cost_ratio(base.screened_value, case.screened_value)
-        if speedup * statistics.FAR_BEHIND < 1:
-            return Result(case, base, SLOWER, speedup)
+    if ratio := far_behind_by(comparison, case, base):
+        return Result(case, base, SLOWER, 1 / ratio)
     return Result(case, base, "", None)
 
 

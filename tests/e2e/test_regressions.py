@@ -65,6 +65,7 @@ def test_revisions_rewrites_and_options_from_python(served, tmp_path):
         "crash.c": kernel(1, "*(volatile int *)0"),
         "deep/h.c": '#include "h.h"',
         "deep/h.h": kernel(1),
+        "generator.toml": "temperature = 0.7",
     }
     repository.write({f"rewrites/{name}": text for name, text in rewrites.items()})
     ranked = server.compare(problem, tmp_path / "rewrites")
@@ -73,6 +74,10 @@ def test_revisions_rewrites_and_options_from_python(served, tmp_path):
         *(("broken.c", "build_failed"), ("crash.c", "crashed"), ("wrong.c", "wrong_result")),
     ]
     assert ranked.passed and ranked.versions[2]["cases"][0]["rounds"] == 0
+    repository.write(
+        {"k/kernel.c": '#include "body.inc"', "k/body.inc": kernel(), "b/body.inc": kernel(1, 3)}
+    )
+    assert server.compare(problem, tmp_path / "b/body.inc").versions[0]["outcome"] == "wrong_result"
     for arguments, message in ({}, "nothing to compare"), ({"base": "nowhere"}, "knows no revision"):
         with pytest.raises(ridgetune.InputError, match=message):
             server.compare(problem, **arguments)

@@ -12,6 +12,9 @@ LOOKS = 3
 """How often a case may be sampled, each time afresh and for longer, until it is settled."""
 FAR_BEHIND = 3
 """In a ranking, a version that takes this many times as long as the base is not timed again."""
+FAR_BEHIND_IF_BRIEF = 10
+"""The same for a launch below `BRIEF_MS`. A busy host can triple a few of those, and more cost little."""
+BRIEF_MS = 3.0
 
 
 class Interval(NamedTuple):
@@ -53,6 +56,11 @@ def may_hide_slowdown(interval: Interval, threshold: float | None = None) -> boo
     share = 0.05 if threshold is None else max(threshold, _margin(threshold))
     shown = verdict(interval) == "slower" if threshold is None else slower_by(interval, share)
     return not shown and interval.low < 1 / (1 + share)
+
+
+def far_behind(ratio: float, time_ms: float | None) -> bool:
+    """Whether a few launches, at `ratio` times the base's cost, rule a version out of a ranking."""
+    return ratio > (FAR_BEHIND_IF_BRIEF if time_ms and time_ms < BRIEF_MS else FAR_BEHIND)
 
 
 def overall(sizes: Sequence[Interval], threshold: float | None = None) -> Interval:

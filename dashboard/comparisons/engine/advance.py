@@ -111,6 +111,8 @@ def _step(comparison_id: int) -> str:
     if retuned and retuned[0].config is None:
         if active := [case.study for case in retuned if case.study and case.study.active]:
             return next(filter(None, (study.message for study in active)), RETUNING)
+        if retuning.exchange_winners(comparison, retuned):
+            return RETUNING
         retuning.take_winners(comparison, first_pass, retuned)
     wrong = {case.version_id for case in retuned or first_pass if case.outcome}
     right = [case for case in retuned or first_pass if case.version_id not in wrong]

@@ -6,6 +6,7 @@ from statistics import median
 from tuner.errors import InputError
 from tuner.statistics import comparison as statistics
 
+from .. import verdicts
 from ..models import Batch, Case, Comparison
 
 MOST_IN_A_BATCH = 15
@@ -52,9 +53,11 @@ def judge(comparison: Comparison, batch: Batch, family: int) -> None:
         case = found[case_id]
         case.value, case.base_value, case.rounds = median(own), median(samples[0]), len(own)
         case.disturbances, case.device_id = batch.disturbances, batch.device_id
-        case.seconds += batch.seconds * cost(case.value) / total
+        case.seconds += batch.seconds * cost(median(own)) / total
         if own is not samples[0]:
             case.speedup = tuple(statistics.speedup(base_costs, list(map(cost, own)), family))
+            # On a busy host, two medians can disagree with the ratio within the rounds, which is the truth.
+            case.value = comparison.objective.value(cost(case.base_value) / case.speedup[0])
             case.looks += 1
         case.save()
     comparison.warnings += [text for text in batch.warnings if text not in comparison.warnings]
@@ -70,13 +73,8 @@ def _unsettled(comparison: Comparison, case: Case) -> bool:
 
 def _within_reach(comparison: Comparison, base: Case, others: Sequence[Case]) -> list[Case]:
     """The best one always is, so that a ranking's answer has an interval."""
-    if base.retuned:
-        return list(others)
-    ratios = [
-        comparison.objective.cost_ratio(case.screened_value or 1, base.screened_value or 1) for case in others
-    ]
-    limit = max(statistics.FAR_BEHIND, min(ratios, default=0))
-    return [case for case, ratio in zip(others, ratios, strict=True) if ratio <= limit or case.looks]
+    ratios = [verdicts.far_behind_by(comparison, case, base) for case in others]
+    return [case for case, ratio in zip(others, ratios, strict=True) if ratio == min(ratios) or case.looks]
 
 
 def _contenders(comparison: Comparison, others: Sequence[Case]) -> list[Case]:

@@ -13,7 +13,8 @@ from dashboard.studies.core import provenance
 from .. import reports, serializers
 from ..kind import COMPARISONS
 
-MOST_PLOTTED = 30
+MOST_PLOTTED = 15
+"""More labels would overlap."""
 _COLOURS = {"faster": charts.GOOD, "tie": charts.MUTED, "slower": charts.BAD}
 
 
@@ -56,6 +57,7 @@ class ComparisonPage(LivePage):
             "message": document["message"],
             "document": document,
             "rows": [(each, row) for each in versions for row in reports.rows(document, each)],
+            "most_plotted": MOST_PLOTTED,
             "chosen": chosen,
             "sides": provenance.side_by_side(document["base"]["provenance"], chosen["provenance"]),
         }

@@ -138,8 +138,20 @@ def test_each_version_runs_the_best_known_configuration_where_that_is_fair(fleet
     assert configs(TEXT + "[baseline]\nX = 2") == (1, 2, "shipped")
     without = TEXT.replace("3, 4, 5", "3, 5")
     assert (configs(without), configs(without, config="best")) == ((1, 1, "shipped"), (4, 1, "shipped"))
+    # A short study of the new sources ends behind the base's winner, which it never tried.
     tuned(fleet, owner, TEXT, source(best=4, v=2), budget=5)
-    assert configs() == (4, 2, "best known")
+    assert (configs(), configs(config="best")) == ((4, 4, "best known"), (4, 2, "best known"))
+
+
+@pytest.mark.parametrize(("behaviour", "budget"), [({"ms": 1}, 2), ({"ms": 2}, 20)])
+def test_a_version_keeps_its_own_winner_if_that_is_as_fast_or_beat_the_bases(
+    fleet, owner, host, behaviour, budget
+):
+    tuned(fleet, owner, TEXT, source(best=4))
+    tuned(fleet, owner, TEXT, source(best=1, **behaviour), budget=budget)
+    found = compared(fleet, owner, version("old", best=4), version("new", best=1, **behaviour))
+    (case,) = found["versions"][0]["cases"]
+    assert (case["base"]["config"]["X"], case["config"]["X"]) == (4, 1)
 
 
 @pytest.mark.parametrize(("ms", "verdict", "cause"), [(1, "tie", "configuration"), (2, "slower", "code")])
@@ -154,6 +166,27 @@ def test_retuning_tells_slower_code_from_a_configuration_that_moved(fleet, owner
     assert (new["before_retuning"]["verdict"], new["verdict"], new["cause"]) == ("slower", verdict, cause)
     assert (new["cases"][0]["config"], new["passed"]) == ({"X": 5}, verdict == "tie")
     assert Study.objects.count() == 2 and lookup.answer(owner, "toy", "", {}) is None
+
+
+@pytest.mark.parametrize("lucky", [0, 1])
+def test_a_luckier_search_does_not_pass_for_faster_code(fleet, owner, host, lucky):
+    texts = [TEXT + f"[baseline]\nX = {5 if side == lucky else 1}" for side in (0, 1)]
+    versions = version("old", texts[0], best=5), version("new", texts[1], best=5, v=2)
+    (new,) = compared(fleet, owner, *versions, retune=1)["versions"]
+    assert (new["before_retuning"]["verdict"], new["verdict"]) == (["slower", "faster"][lucky], "tie")
+
+
+def test_retuning_says_when_a_version_no_longer_allows_the_bases_winner(fleet, owner, host):
+    text = TEXT.replace("Y = [1, 2, 3, 4]", "")
+    fewer = version("new", text.replace("3, 4, 5", "3, 5"), best=4)
+    found = compared(fleet, owner, version("old", text, best=4), fewer, retune=6)
+    assert (found["verdict"], found["warnings"]) == ("slower", ["new does not allow the base's winner, X=4."])
+
+
+def test_the_two_times_agree_with_the_speedup_however_they_scatter(fleet, owner):
+    join(fleet, noise=0.3)
+    (case,) = compared(fleet, owner, version("old"), version("new", ms=2))["versions"][0]["cases"]
+    assert case["base"]["value"] / case["value"] == pytest.approx(case["speedup"])
 
 
 def test_cancelling_stops_its_jobs_and_its_studies(fleet, owner, host):
@@ -183,8 +216,27 @@ def test_a_ranking_spends_little_on_the_wrong_and_the_far_behind(fleet, owner, h
     ]
     assert [each["verdict"] for each in found["versions"][19:]] == ["slower"] * 5 + ["wrong"] * 3
     assert (found["verdict"], found["passed"]) == ("faster", True)
+    assert found["summary"].endswith(
+        f"{labels[1]} may be as fast. In all: 11 faster, 1 tie, 12 slower, 3 wrong."
+    )
     assert [job.run_seconds for job in host.jobs if isinstance(job, Measure)] == [30] + [2] * 25
     assert [len(job.candidates) - 1 for job in timed(host)] == [15, 4, 2, 2]
+
+
+def test_a_busy_moment_does_not_rule_a_brief_kernel_out_of_a_ranking(fleet, owner, host):
+    answer, screened = host.answer, []
+
+    def busy_after_the_base(job):
+        host.slowness = 8 if isinstance(job, Measure) and screened else 1
+        screened.extend([job] * isinstance(job, Measure))
+        return answer(job)
+
+    host.answer = busy_after_the_base
+    rewrites = [version(str(ms), ms=ms) for ms in (0.05, 0.1, 0.2)]
+    found = compared(fleet, owner, version("old", ms=0.1, v=0), *rewrites, ranking=True)
+    assert [(each["verdict"], bool(each["interval"])) for each in found["versions"]] == [
+        *(("faster", True), ("tie", True), ("slower", False))
+    ]
 
 
 def test_the_best_of_a_ranking_has_an_interval_even_if_all_are_far_behind(fleet, owner, host):

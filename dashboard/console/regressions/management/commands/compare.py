@@ -1,6 +1,6 @@
 import argparse
-import functools
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,14 +80,17 @@ class Command(submitting.WorkCommand):
         )
 
     def handle(self, **arguments: Any) -> None:
-        bisecting = functools.partial(git.bisecting, Path.cwd())
+        bisecting = git.bisecting(Path.cwd())
+        if bisecting and arguments["fail_slower"] is None:
+            self.reporter.say("Without --fail-slower, git bisect takes a slower commit for a good one.")
         try:
             result = self._compare(arguments)
-        except (InputError, ridgetune.InputError) as error:
+        except (InputError, ridgetune.InputError, CommandError, ridgetune.ServerError) as error:
+            with suppress(InputError):  # The reports' own place may be the trouble.
+                _report_no_verdict(arguments, str(error))
             # A commit at which the problem cannot be read is neither good nor bad.
-            raise CommandError(plain(error), returncode=NO_VERDICT if bisecting() else 2) from None
-        except (CommandError, ridgetune.ServerError) as error:
-            raise CommandError(str(error), returncode=NO_VERDICT) from None
+            bad_input = isinstance(error, InputError | ridgetune.InputError) and not bisecting
+            raise CommandError(plain(error), returncode=2 if bad_input else NO_VERDICT) from None
         for version in (result["base"], *(() if result["ranking"] else result["versions"])):
             self.reporter.say(version["log"])
         if arguments["json"]:
@@ -96,20 +99,18 @@ class Command(submitting.WorkCommand):
             self._print(result)
         if not result["verdict"]:
             raise CommandError(plain(result["summary"]), returncode=NO_VERDICT)
+        if bisecting and neither_good_nor_bad(result):
+            sys.exit(NO_VERDICT)
         if not result["passed"]:
-            unbuilt = any(each["outcome"] == "build_failed" for each in result["versions"])
-            sys.exit(NO_VERDICT if unbuilt and bisecting() else 1)
+            sys.exit(1)
 
     def _compare(self, arguments: dict[str, Any]) -> Document:
         names = "problem", "others", "base", "new", "compiler", "options"
         wanted = versions.Wanted(*(arguments[name] for name in names))
         for text in arguments["size"]:
             parse_sizes([text])  # Refuses a bad size before anything starts.
-        outputs = {"/report.md": arguments["markdown"], "/junit.xml": arguments["junit"]}
-        for path in filter(None, outputs.values()):
-            with file_errors(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(b"")  # CI must not publish an earlier run's.
+        # CI must not publish an earlier run's reports, even if this one is killed.
+        _report_no_verdict(arguments, "The comparison did not come to its end.")
         with self.session(arguments, allowing(arguments["allow"])) as client:
             work = versions.submit(
                 client,
@@ -120,10 +121,9 @@ class Command(submitting.WorkCommand):
                 **{name: arguments[name] for name in ("pool", "device", "config", "retune", "priority")},
             )
             result = self.follow(work, self._show, lambda: require_hosts(Comparison.objects.get(id=work.id)))
-            for route, path in outputs.items():
+            for route, path in ("/report.md", arguments["markdown"]), ("/junit.xml", arguments["junit"]):
                 if path:
-                    with file_errors(path):
-                        path.write_bytes(work.download(route))
+                    _save(path, work.download(route))
         return result
 
     def _show(self, progress: Document) -> None:
@@ -136,6 +136,27 @@ class Command(submitting.WorkCommand):
         lines = [*reports.notes(result), *(f"Warning: {text}" for text in result["warnings"])]
         where = f"Comparison {result['comparison']}, measured on {result['device']}."
         self.stdout.write(plain("\n".join(["", *lines, where, result["summary"]])))
+
+
+def neither_good_nor_bad(result: Document) -> bool:
+    """It does not build, or it looks slower than the threshold and the samples vary too much to be sure."""
+    if not result["passed"]:
+        return any(each["outcome"] == "build_failed" for each in result["versions"])
+    return bool(result["threshold"] and result["speedup"] < 1 / (1 + result["threshold"]))
+
+
+def _report_no_verdict(arguments: dict[str, Any], message: str) -> None:
+    markdown, junit = reports.without_a_comparison(message)
+    for path, content in (arguments["markdown"], markdown.encode()), (arguments["junit"], junit):
+        # What went into a pipe, such as /dev/stdout, could not be replaced later.
+        if path and (path.is_file() or not path.exists()):
+            _save(path, content)
+
+
+def _save(path: Path, content: bytes) -> None:
+    with file_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
 
 
 def slowdown(text: str) -> float:
