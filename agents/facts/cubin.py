@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib import metadata
 
 from ..protocol.devices import Figures
-from . import tensor
+from . import elf, tensor
 
 # Attributes of the .nv.info sections, which nvdisasm prints as EIATTR_FRAME_SIZE and so on.
 _FRAME_SIZE, _REGISTER_COUNT, _ANNOTATIONS = 0x11, 0x2F, 0x55
@@ -26,9 +26,9 @@ def facts(cubin: bytes, ptx: str, entry: str) -> Figures:
     found = tensor.facts(kernel_ptx(ptx, entry)) if ptx else {}
     # The format is NVIDIA's to change, and a build does not fail for want of facts.
     with suppress(struct.error, LookupError, ValueError):
-        sections = _sections(cubin)
+        sections = {name: each.content for name, each in elf.sections(cubin).items()}
         symbols = [
-            _text(sections[".strtab"], at) for (at,) in struct.iter_unpack("<I20x", sections[".symtab"])
+            elf.text(sections[".strtab"], at) for (at,) in struct.iter_unpack("<I20x", sections[".symtab"])
         ]
         for attribute, content in _attributes(sections[".nv.info"]):
             if attribute in (_REGISTER_COUNT, _FRAME_SIZE):
@@ -91,17 +91,6 @@ def _nvdisasm() -> str | None:
             if file.name == "nvdisasm":
                 return str(file.locate())
     return shutil.which("nvdisasm")
-
-
-def _sections(elf: bytes) -> dict[str, bytes]:
-    table, size, count, names = struct.unpack_from("<40xQ10xHHH", elf)
-    headers = [struct.unpack_from("<I20xQQ", elf, table + size * number) for number in range(count)]
-    contents = [elf[start : start + length] for _, start, length in headers]
-    return {_text(contents[names], header[0]): each for header, each in zip(headers, contents, strict=True)}
-
-
-def _text(table: bytes, start: int) -> str:
-    return table[start : table.index(b"\0", start)].decode(errors="replace")
 
 
 def _attributes(section: bytes) -> Iterator[tuple[int, bytes]]:

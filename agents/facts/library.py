@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import struct
 import subprocess
 import tempfile
 from contextlib import suppress
 
 from ..protocol.devices import Figures
+from .reachable import reachable_functions
 from .x86 import Disassembly
 
 _X86_64 = b"\x3e\x00"
@@ -51,4 +53,8 @@ def _disassemble(library: bytes, harness: str, *options: str) -> Disassembly:
             raise Unreadable("this host has no objdump: install binutils") from None
         except (OSError, subprocess.SubprocessError) as error:
             raise Unreadable(f"objdump failed: {error}") from None
-    return Disassembly(printed.stdout.decode(errors="replace"), harness)
+    text = printed.stdout.decode(errors="replace")
+    try:
+        return Disassembly(text, reachable_functions(library, text), harness)
+    except (struct.error, LookupError, ValueError):
+        raise Unreadable("the binary's sections cannot be read") from None

@@ -1,6 +1,7 @@
 """The hot loop of an x86-64 library, from objdump's disassembly.
 
-Nothing is run, so the hot loop is a judgement: the innermost loop that does the most arithmetic in one pass.
+Nothing is run, so the hot loop is a judgement: of the innermost loops that the entry point can reach,
+the one that does the most arithmetic in one pass.
 """
 
 from __future__ import annotations
@@ -68,14 +69,19 @@ def _is_scalar(mnemonic: str) -> bool:
 
 
 class Disassembly:
-    def __init__(self, text: str, harness: str) -> None:
-        """`harness` is the symbol of our own timing loop, which is left out."""
-        self._code: list[tuple[str, str, str]] = _INSTRUCTION.findall(text)
+    def __init__(self, text: str, functions: list[str], harness: str) -> None:
+        """Only the `functions` of `text` count. `harness` is the symbol of our own timing loop."""
+        self._code: list[tuple[str, str, str]] = []
+        self._entries = set()
+        for function in functions:
+            self._entries.add(len(self._code))
+            self._code += _INSTRUCTION.findall(function)
         positions = {address: at for at, (address, _, _) in enumerate(self._code)}
         self._functions = {positions[at]: name for at, name in _FUNCTION.findall(text) if at in positions}
+        self._entries.update(self._functions)
         self._harness = harness
         self._targets: dict[int, int] = {}
-        starts = {0, len(self._code), *self._functions}
+        starts = {0, len(self._code), *self._entries}
         for at, (_, mnemonic, operands) in enumerate(self._code):
             if mnemonic[0] == "j" or (mnemonic in _LEAVING and _ends_path(mnemonic, operands)):
                 starts.add(at + 1)
@@ -134,7 +140,7 @@ class Disassembly:
     def _successors(self, end: int) -> list[int]:
         successors = [self._targets[end - 1]] if end - 1 in self._targets else []
         falls_through = end < len(self._code) and not _ends_path(*self._code[end - 1][1:])
-        return [*successors, end] if falls_through and end not in self._functions else successors
+        return [*successors, end] if falls_through and end not in self._entries else successors
 
     @cached_property
     def _hot(self) -> list[int]:

@@ -85,6 +85,26 @@ def test_what_the_hot_loop_does(tmp_path, source, options, expected):
     assert {name: facts[name] for name in expected} == expected
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("call", "products"),
+    [
+        ("small(c, a, b, n);", 4),
+        ("if (n) small(c, a, b, n); else large(c, a, b, n);", 64),
+        ("void (*volatile taken)() = large; taken(c, a, b, n);", 64),
+        ("static void (*volatile table[])() = {small, large}; table[n & 1](c, a, b, n);", 64),
+    ],
+)
+def test_a_function_that_is_never_called_is_not_the_hot_loop(tmp_path, compiler, call, products):
+    source = "".join(
+        re.sub("ROWS|COLUMNS", size, TILE).replace("void k", f"__attribute__((noinline)) void {name}")
+        for name, size in (("large", "8"), ("small", "2"))
+    )
+    source += f"void k(float *c, float *a, float *b, long n) {{ {call} }}"
+    facts = build(tmp_path, source, compiler=compiler).figures
+    assert (facts["fused_multiply_adds"], facts["stack_accesses"] > 0) == (products, products == 64)
+
+
 def test_our_own_timing_loop_is_not_the_hot_loop(tmp_path):
     assert build(tmp_path, "void k(float *c, float *a, float *b, long n) { *c = *a; }").figures == {}
 
