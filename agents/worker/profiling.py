@@ -34,7 +34,8 @@ _METRICS = (
     *("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum", "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"),
     *(f"sm__sass_thread_inst_executed_op_{t}{op}_pred_on.sum" for t in "dfh" for op in ("add", "mul", "fma")),
     # Which of these exist depends on the card.
-    r"regex:^sm__ops_path_tensor_src_[a-z0-9]+(_dst_fp[0-9]+)?\.sum$",
+    r"regex:^sm__(ops_path_tensor_src(_(fp|bf|tf|int)[0-9]+)+(_dst_[a-z0-9]+)?"
+    r"|sass_thread_inst_executed_op_f(add|mul|fma)2_pred_on)\.sum$",
 )
 
 

@@ -1,12 +1,13 @@
 """A whole program on one roofline: which of its operators is worth the work."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.errors import InputError
 
 from .position import Position, place
 from .roof import Roof
+from .tensor import with_peak
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ def rank_operators(operators: Iterable[Operator], roof: Roof) -> list[RankedOper
     total_seconds = sum(operator.total_seconds for operator in operators)
     ranked = []
     for operator in operators:
+        own, derived = with_peak(operator.roof or roof, operator.precision)
+        if derived:
+            operator = replace(operator, roof=own)
         try:
             position = place(
                 flops=operator.flops,
@@ -51,7 +55,7 @@ def rank_operators(operators: Iterable[Operator], roof: Roof) -> list[RankedOper
                 working_set_bytes=operator.cached_bytes or operator.bytes,
                 seconds=operator.seconds,
                 precision=operator.precision,
-                roof=operator.roof or roof,
+                roof=own,
                 cold=not operator.cached_bytes,
             )
         except InputError as error:

@@ -1,8 +1,8 @@
-"""What Nsight Compute printed for others' kernels, cut down to the rows and columns that we read.
+"""Output of `ncu --csv`.
 
-The figures are unchanged. They are public: A100 is CUDA/gemm/output/sgemm.csv in
-Gardenia-Tian/LearningNote4Dev on GitHub, and BLACKWELL is a cuBLASLt product,
-as a test of the SuperBench benchmarks records it.
+BLACKWELL is real: some rows of tests/data/cublaslt_ncu.log in microsoft/superbenchmark, with their figures
+unchanged. Copyright (c) Microsoft Corporation, under the MIT licence in LICENSE.superbench beside this file.
+A100 has ncu's layout and made-up figures.
 """
 
 _HEADER = (
@@ -10,22 +10,22 @@ _HEADER = (
     '"Device","CC","Section Name","Metric Name","Metric Unit","Metric Value"'
 )
 _GEMM = (
-    '"2","1961118","profile","127.0.0.1","void gemm_v1<float>(float *, float *, float *, int, int, int)",'
-    '"1","7","(32, 32, 1)","(1280, 1280, 1)","0","8.0","Command line profiler metrics",'
+    '"0","4242","bench","127.0.0.1","void gemm_v1<float>(float *, float *, float *, int)",'
+    '"1","7","(16, 16, 1)","(256, 256, 1)","0","8.0","Command line profiler metrics",'
 )
 A100 = f"{_HEADER}\n" + "".join(
     f"{_GEMM}{row}\n"
     for row in """\
-"dram__bytes.sum","byte","807,658,682,624.00"
-"l1tex__t_bytes.sum","byte","38,708,392,755,200.00"
-"lts__t_bytes.sum","byte","40,927,345,510,272.00"
-"smsp__cycles_elapsed.avg","cycle","25,610,472,227.46"
-"smsp__cycles_elapsed.avg.per_second","cycle/second","764,999,999.31"
-"smsp__inst_executed_pipe_tensor.sum","inst","67,161,292,800.00"
+"dram__bytes.sum","byte","400,000,000.00"
+"l1tex__t_bytes.sum","byte","30,000,000,000.00"
+"lts__t_bytes.sum","byte","9,000,000,000.00"
+"smsp__cycles_elapsed.avg","cycle","21,000,000.50"
+"smsp__cycles_elapsed.avg.per_second","cycle/second","1,050,000,000.00"
+"smsp__inst_executed_pipe_tensor.sum","inst","1,000,000.00"
 "smsp__sass_thread_inst_executed_op_dfma_pred_on.sum","inst","0.00"
 "smsp__sass_thread_inst_executed_op_fadd_pred_on.sum","inst","0.00"
-"smsp__sass_thread_inst_executed_op_ffma_pred_on.sum","inst","34,359,738,368,000.00"
-"smsp__sass_thread_inst_executed_op_hfma_pred_on.sum","inst","2,149,161,369,600.00"
+"smsp__sass_thread_inst_executed_op_ffma_pred_on.sum","inst","68,719,476,736.00"
+"smsp__sass_thread_inst_executed_op_hfma_pred_on.sum","inst","32,000,000.00"
 """.splitlines()
 )
 

@@ -103,6 +103,12 @@ def _concatenation(call: Call) -> Work:
     return 0, 2 * 2 * sum(map(prod, call.shapes[0]))
 
 
+def _look_up(call: Call) -> Work:
+    """Only the rows that are asked for are read."""
+    (table, size), (indices, index_size) = call.tensors[:2]
+    return 0, prod(indices) * (index_size + 2 * table[-1] * size)
+
+
 def _rowwise(call: Call) -> Work:
     return 5 * prod(call.shapes[0]), call.moving(prod(call.shapes[0]))
 
@@ -121,6 +127,7 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     r"(_backward(_data)?)?": _rowwise,
     "sum|mean|amax|amin|argmax|linalg_vector_norm": lambda call: (prod(call.shapes[0]), call.moving(0)),
     "copy_|fill_|zero_": lambda call: (0, call.moving(0)),
+    "embedding": _look_up,
     "cat": _concatenation,
 }
 _PATTERNS = [(re.compile(f"aten::(?:{names})"), formula) for names, formula in _FORMULAS.items()]

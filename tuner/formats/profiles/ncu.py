@@ -13,40 +13,17 @@ from tuner.files.packing import unpack
 from tuner.files.text import decode_text
 from tuner.messages import quote
 
+from .ncu_metrics import TOTALS, Metrics
+
 MAX_BYTES = 64 * 1024**2
 HEADER = re.compile(r'^(?=[^\n]*?Kernel Name"?([,;\t]))"?(?:ID|Process ID|Kernel Name)"?\1', re.M)
 
 _PREFIXES = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "m": 1e-3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNIT = re.compile(r"([nuµmKMGT])(?:s|second|byte|hz|cycle)")
 _DECIMAL_COMMA = re.compile(r"[\d.]+,\d{1,2}|\d+(\.\d{3}){2,}")
-_SUFFIX = r"\.pct_of_peak_sustained_(elapsed|active)"
-# Each of our counters, and the metric's name on the raw page or its label on the details page.
-_COUNTERS = {
-    "seconds": r"gpu__time_duration\.(sum|avg)|Duration",
-    "cycles": r"(sm|smsp|gpc)__cycles_elapsed\.(avg|max)|Elapsed Cycles",
-    "clock_hz": r"(sm|smsp|gpc)__cycles_elapsed\.avg\.per_second|SM Frequency",
-    "compute_share": rf"sm__throughput\.avg{_SUFFIX}|Compute \(SM\) Throughput|SM \[%\]",
-    "memory_share": rf"gpu__compute_memory_throughput\.avg{_SUFFIX}|Memory Throughput|Memory \[%\]",
-    "achieved_occupancy": rf"sm__warps_active\.avg{_SUFFIX}|Achieved Occupancy",
-    "l1_hit_rate": r"l1tex__t_sector_hit_rate\.pct|L1/TEX Hit Rate",
-    "l2_hit_rate": r"lts__t_sector_hit_rate\.pct|L2 Hit Rate",
-    "registers": r"launch__registers_per_thread|Registers Per Thread",
-    "waves": r"launch__waves_per_multiprocessor|Waves Per SM",
-}
-_TOTALS = {
-    "instructions": "sm__inst_executed",
-    "tensor_instructions": "sm__inst_executed_pipe_tensor",
-    "l1_bytes": "l1tex__t_bytes",
-    "l2_bytes": "lts__t_bytes",
-    "dram_bytes": "dram__bytes",
-    "bank_conflicts": "l1tex__data_bank_conflicts_pipe_lsu_mem_shared",
-    "shared_wavefronts": "l1tex__data_pipe_lsu_wavefronts_mem_shared",
-}
-# Half-precision instructions work on pairs.
-_FLOPS_PER_ADD = {"float64": ("d", 1), "float32": ("f", 1), "float16": ("h", 2)}
-_TENSOR_OPS = re.compile(r"sm__ops_path_tensor_src_(fp64|tf32|bf16|fp16|fp8|fp4)(_dst_fp\d+)?(?=\.sum)")
-_TENSOR_PRECISIONS = {"bf16": "float16", "tf32": "float32"}
-_LEAST_FLOPS_PER_TENSOR_INSTRUCTION = 512
+_LABEL_AND_NAME = re.compile(r".* \((\w+__[\w.]+)\)")
+_REPORT_MAGIC = b"NVR\0"
+_AS_TEXT = re.compile(r"^ +Section: .+\n +-{10}|Context \d+, Stream \d+", re.M)
 
 
 @dataclass
@@ -63,8 +40,26 @@ class ProfiledKernel:
     """Nsight Compute's own advice."""
 
 
+def is_ncu(start: str) -> bool:
+    """Whether a file that starts so came from ncu, as CSV or not."""
+    return bool(
+        "==PROF==" in start
+        or _AS_TEXT.search(start[:20_000])
+        or (HEADER.search(start) and ("Metric Name" in start or "__" in start[:20_000]))
+    )
+
+
+def refuse_report(data: bytes, name: str) -> None:
+    if data.startswith(_REPORT_MAGIC):
+        raise InputError(
+            f"{name}: this is Nsight Compute's binary report; "
+            "convert it with ncu --import REPORT --page raw --csv > profile.csv"
+        )
+
+
 def read_ncu(data: bytes, name: str) -> list[ProfiledKernel]:
     """In the order of their first launch."""
+    refuse_report(data, name)
     text = decode_text(unpack(data, name, MAX_BYTES), name)
     rows = list(_rows(text, name))
     comma = any(_DECIMAL_COMMA.fullmatch(row["Metric Value"]) for _, row in rows)
@@ -78,11 +73,12 @@ def read_ncu(data: bytes, name: str) -> list[ProfiledKernel]:
         if row.get("Rule Type") in ("OPT", "WRN") and row.get("Rule Description"):
             rules[kernel].setdefault(row.get("Rule Name", ""), row["Rule Description"])
         if (value := _number(row["Metric Value"], comma, f"{name}, line {line}")) is not None:
-            metric, unit = row["Metric Name"].replace("smsp__sass", "sm__sass"), row["Metric Unit"]
+            labelled = _LABEL_AND_NAME.fullmatch(row["Metric Name"])
+            metric, unit = labelled[1] if labelled else row["Metric Name"], row["Metric Unit"]
             # The details page has this label twice: as a share of the peak, and as a rate.
             if metric == "Memory Throughput" and unit != "%":
                 metric = "dram__bytes.sum.per_second"
-            values[kernel][metric.replace("smsp__inst", "sm__inst")].append(value * _scale(unit))
+            values[kernel][metric].append(value * _scale(unit))
     if not values:
         raise InputError(f"{name}: there is a header, but no metric has a value")
     return [
@@ -96,7 +92,7 @@ def combined(kernels: Sequence[ProfiledKernel]) -> ProfiledKernel:
     times = [each.calls * each.counters.get("seconds", 1) for each in kernels]
     counters = {}
     for name in set.intersection(*({*each.counters} for each in kernels)):
-        if name in ("seconds", "cycles", "flops", *_TOTALS):
+        if name in ("seconds", "cycles", "flops", *TOTALS):
             counters[name] = sum(each.calls * each.counters[name] for each in kernels)
         else:
             counters[name] = fmean([each.counters[name] for each in kernels], times if any(times) else None)
@@ -107,7 +103,7 @@ def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str]]]:
     """One for each metric of each launch, whatever the page. The program's own output is passed over."""
     if not (header := HEADER.search(text)):
         error = re.search(r"^==(?:ERROR|WARNING)== (.+)", text, re.M)
-        cause = f"ncu said: {error[1][:400]}" if error else "expected the output of ncu --csv"
+        cause = f"ncu said: {error[1][:400]}" if error else "run ncu with --page raw --csv"
         raise InputError(f'{name}: no header has "Kernel Name"; {cause}')
     before = text.count("\n", 0, header.start())
     reader = csv.reader(io.StringIO(text[header.start() :]), delimiter=header[1])
@@ -118,16 +114,20 @@ def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str]]]:
             raise InputError(f'{name}, line {before + 1}: the header lacks "Metric Unit" or "Metric Value"')
         needed = columns.index("Metric Value") + 1 if long else len(columns)
         units: dict[str, str] = {}
+        other_width = 0
         for cells in reader:
             line, row = before + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))
             if not any(cells) or cells[0].startswith("==") or cells[0] == columns[0]:
                 continue
             if len(cells) < needed:
-                if not cells[0].isdecimal():
+                # Some sections print a table of their own between the rows, with its own header.
+                if not cells[0].isdecimal() or len(cells) == other_width > 1:
+                    other_width = len(cells)
                     continue
                 raise InputError(
                     f"{name}, line {line}: the row is cut short, at {len(cells)} of {needed} cells"
                 )
+            other_width = 0
             if long:
                 yield line, row
             elif not row["Kernel Name"]:
@@ -162,50 +162,8 @@ def _scale(unit: str) -> float:
 
 
 def _kernel(name: str, calls: int, values: dict[str, list[float]], rules: list[str]) -> ProfiledKernel:
-    metrics = {metric: fmean(each) for metric, each in values.items()}
-    counters = {
-        ours: metrics[theirs]
-        for ours, pattern in _COUNTERS.items()
-        for theirs in sorted(filter(re.compile(pattern).fullmatch, metrics))[:1]
-    }
-    if counters.get("clock_hz") and "cycles" in counters:
-        counters.setdefault("seconds", counters["cycles"] / counters["clock_hz"])
-
-    def total(*stems: str) -> float | None:
-        """Their sum. The roofline sections collect rates, where `--metrics` collects sums."""
-        factors = {
-            "": 1,
-            ".per_second": counters.get("seconds"),
-            ".per_cycle_elapsed": counters.get("cycles"),
-        }
-        for suffix, factor in factors.items():
-            if factor and (found := [key for stem in stems if (key := f"{stem}.sum{suffix}") in metrics]):
-                return factor * sum(metrics[key] for key in found)
-        return None
-
-    totals = {ours: total(stem) for ours, stem in _TOTALS.items()}
-    if totals["dram_bytes"] is None:
-        totals["dram_bytes"] = total("dram__bytes_read", "dram__bytes_write")
-    for level, stem in ("l1_bytes", "l1tex__t_sectors"), ("l2_bytes", "lts__t_sectors"):
-        if totals[level] is None and (sectors := total(stem)):
-            totals[level] = 32 * sectors
-    counters |= {ours: value for ours, value in totals.items() if value is not None}
-
-    flops: dict[str, float] = defaultdict(float)
-    for precision, (letter, lanes) in _FLOPS_PER_ADD.items():
-        for operation, each in ("add", 1), ("mul", 1), ("fma", 2):
-            if (count := total(f"sm__sass_thread_inst_executed_op_{letter}{operation}_pred_on")) is not None:
-                flops[precision] += count * each * lanes
-    stems = {found[0]: found[1] for found in map(_TENSOR_OPS.match, metrics) if found}
-    for stem, source in stems.items():
-        if stem.partition("_dst")[0] not in stems.keys() - {stem}:  # Or it is part of a total.
-            flops[f"tensor_{_TENSOR_PRECISIONS.get(source, source.replace('fp', 'float'))}"] += (
-                total(stem) or 0
-            )
-    # Tensor instructions differ in size, so their number tells only whether most FLOPs would be missed.
-    missed = counters.get("tensor_instructions", 0) * _LEAST_FLOPS_PER_TENSOR_INSTRUCTION
-    if not flops or missed > 1.01 * sum(flops.values()):
-        return ProfiledKernel(name, calls, counters, rules=rules)
-    counters["flops"] = sum(flops.values())
-    precision = max(flops, key=flops.__getitem__) if counters["flops"] else "float32"
-    return ProfiledKernel(name, calls, counters, precision, rules)
+    metrics = Metrics({metric: fmean(each) for metric, each in values.items()})
+    if not (flops := metrics.flops()):
+        return ProfiledKernel(name, calls, metrics.counters, rules=rules)
+    precision = max(flops, key=flops.__getitem__) if any(flops.values()) else "float32"
+    return ProfiledKernel(name, calls, metrics.counters | {"flops": sum(flops.values())}, precision, rules)

@@ -10,6 +10,7 @@ from tuner.files.text import decode_pieces
 from tuner.formats.operators import MAX_NAME_LENGTH, read_operators
 from tuner.roofline import Operator, Roof
 from tuner.roofline.position import peak_for
+from tuner.roofline.tensor import with_peak
 
 from . import ncu
 from .trace import read_trace
@@ -26,23 +27,30 @@ class Program:
 
     def under(self, roof: Roof) -> "Program":
         """Without the operators whose precision has no roof. In a table that is the user's to mend."""
-        lacking = {
-            each.precision for each in self.operators if each.flops and not peak_for(each.precision, roof)
-        }
+        roofs = {each.precision: with_peak(roof, each.precision) for each in self.operators if each.flops}
+        lacking = {precision for precision, (own, _) in roofs.items() if not peak_for(precision, own)}
+        notes = [*self.notes, *(note for _, note in roofs.values() if note)]
         if not (self.profiled and lacking):
-            return self
-        note = f"Operators in {', '.join(sorted(lacking))} are left out: the device has no such roof."
+            return replace(self, notes=notes)
+        precisions = ", ".join(sorted(lacking))
         kept = [each for each in self.operators if not (each.flops and each.precision in lacking)]
-        return replace(self, operators=kept, notes=[*self.notes, note])
+        if not kept:
+            raise InputError(f"every operator computes in {precisions}, and the device has no such roof")
+        share = 1 - sum(each.total_seconds for each in kept) / sum(
+            each.total_seconds for each in self.operators
+        )
+        note = (
+            f"Operators in {precisions}, {share:.1%} of the time, are left out: the device has no such roof."
+        )
+        return replace(self, operators=kept, notes=[*notes, note])
 
 
 def read_program(data: bytes, name: str) -> Program:
+    ncu.refuse_report(data, name)
     start = next(decode_pieces(pieces(io.BytesIO(data), name, MAX_BYTES), name), "").lstrip("\ufeff \t\r\n")
     if start.startswith("{"):
         return Program(*read_trace(unpack(data, name, MAX_BYTES), name), profiled=True)
-    if "==PROF==" in start or (
-        ncu.HEADER.search(start) and ("Metric Name" in start or "__" in start[:20_000])
-    ):
+    if ncu.is_ncu(start):
         return _counted(ncu.read_ncu(data, name), name)
     return Program(read_operators(data, name))
 
@@ -63,5 +71,6 @@ def _counted(kernels: list[ncu.ProfiledKernel], name: str) -> Program:
         )
     notes = ["FLOPs and bytes were counted by Nsight Compute."]
     if missed:
-        notes.append(f"{len(missed):,} kernels lack a count and are left out, such as {missed[0]}.")
+        count = f"{len(missed):,} of {len(kernels):,} kernels"
+        notes.append(f"{count} lack a count and are left out, such as {missed[0]}.")
     return Program(operators, notes, profiled=True)

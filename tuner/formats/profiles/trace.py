@@ -15,6 +15,7 @@ from . import aten
 _SHAPES_ARE_BOUNDS = (
     "FLOPs and bytes are worked out from the operators' shapes; bytes are the least possible."
 )
+_TF32_KERNEL = re.compile(r"tf32|s1688|s16816|tensorop")
 
 
 class _Arguments(msgspec.Struct):
@@ -80,7 +81,7 @@ def read_trace(data: bytes, name: str) -> tuple[list[Operator], list[str]]:
             (f"{key[0]}: {longest[key][1]}" if kernels else key[0])[:300],
             *key[2:],
             seconds=max(sum(times.values()) / len(times) / 1e6, 1e-12),
-            precision=key[1],
+            precision=_precision(key, longest[key][1]),
             calls=len(times),
         )
         for key, times in microseconds.items()
@@ -94,7 +95,14 @@ def read_trace(data: bytes, name: str) -> tuple[list[Operator], list[str]]:
         notes.append(
             f"{share:.1%} of the time is left out, for want of a formula. Most of that is in: {names}."
         )
+    if not kernels:
+        notes.append("The trace has no GPU kernels. Its times are the CPU's, and belong under a CPU's roof.")
     return operators, notes
+
+
+def _precision(key: Key, kernel: str) -> str:
+    """PyTorch may run float32 products on tensor cores, as TF32. Only the kernel's name shows it."""
+    return "tensor_float32" if key[1] == "float32" and _TF32_KERNEL.search(kernel) else key[1]
 
 
 def _owners(calls: list[_Event], on_gpu: bool) -> tuple[list[tuple[int, Key] | None], list[float]]:

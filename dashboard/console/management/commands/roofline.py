@@ -20,6 +20,8 @@ from ...terminal import Reporter, plain, print_table
 
 TRIES = 2
 
+_SHOWN = 30
+
 
 class Command(commands.Command):
     help = "Measure what this host's devices can do."
@@ -123,9 +125,12 @@ class Command(commands.Command):
                     f"{each.position.share:.0%}" + " (above the roof)" * each.position.above_roof,
                     units.measurement(each.saving_seconds * 1000),
                 )
-                for each in ranked
+                for each in ranked[:_SHOWN]
             ]
             print_table(self.stdout, ["Operator", "Time", "Limit", "Of the roof", "Could save"], operators)
+        if rest := ranked[_SHOWN:]:
+            saving = units.measurement(sum(each.saving_seconds for each in rest) * 1000)
+            self.stdout.write(f"{len(rest):,} more could save {saving} in all. --json and --html list them.")
 
 
 def _published(name: str) -> dict[str, Any]:
