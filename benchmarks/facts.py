@@ -1,55 +1,67 @@
-"""What collecting facts adds to a build, in CPU time.
+"""What collecting facts adds to a whole study, in CPU time.
 
-A study also checks and measures each binary, so its share of a study is smaller than this.
+Each example is tuned by `ridgetune tune`, and the CPU time of all its processes is counted. That of a study
+of one trial is taken off, so that starting the server does not dilute the share. The facts are then collected
+again from the very binaries that the study built.
 """
 
 import argparse
+import os
 import resource
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from agents.backends.c.compiler import compiler_named
 from agents.backends.c.source import DRIVER_SYMBOL
-from agents.backends.c.target import host_target
 from agents.facts import library
-from agents.protocol.jobs import Argument, Build, Kernel
-from tuner.problem import load_problem, parse_problem
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "tuner" / "examples"
+LIMIT = 0.05
 
 
-def cpu_seconds(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def cpu_seconds(work: Callable[[], object]) -> float:
     def used() -> float:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return time.process_time() + children.ru_utime + children.ru_stime
 
     before = used()
-    return work(*arguments), used() - before
+    work()
+    return used() - before
+
+
+def study(example: str, budget: int) -> tuple[float, float]:
+    """The CPU seconds of the study, and of the facts in it."""
+    command = [str(Path(sys.executable).with_name("ridgetune")), "tune", "--budget", str(budget)]
+    with tempfile.TemporaryDirectory() as data:
+        environment = os.environ | {"RIDGETUNE_DATA": data}
+        problem = str(EXAMPLES / example / "problem.toml")
+        whole = cpu_seconds(
+            lambda: subprocess.run([*command, problem], env=environment, capture_output=True, check=True)
+        )
+        files = {path.read_bytes() for path in Path(data).rglob("*") if path.is_file()}
+    binaries = [each for each in files if each.startswith(b"\x7fELF")]
+    # Configurations with equal binaries are each built, so the count is the budget's.
+    seconds = cpu_seconds(lambda: [library.facts(each, DRIVER_SYMBOL) for each in binaries])
+    return whole, seconds / len(binaries) * budget
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--builds", type=int, default=20)
-    builds = parser.parse_args().builds
-    print("| Example | Compiler, ms | Facts, ms | Added |\n| --- | --- | --- | --- |")
-    for name in "matmul_c", "stencil_c", "reduction_c":
-        problem = parse_problem(load_problem(EXAMPLES / name / "problem.toml"))
-        arguments = tuple(Argument(each.name, each.type, each.shape) for each in problem.arguments)
-        kernel = Kernel("c", {}, problem.source, problem.entry, problem.compiler_options, arguments)
-        compiling = collecting = 0.0
-        for point in problem.space.sample(np.random.default_rng(0), builds):
-            job = Build(kernel, problem.space.config(tuple(point)), host_target(), 60)
-            binary, seconds = cpu_seconds(compiler_named("").build, job, EXAMPLES / name)
-            compiling += seconds
-            collecting += cpu_seconds(library.facts, binary.content, DRIVER_SYMBOL)[1]
-        each = 1e3 / builds
-        print(
-            f"| `{name}` | {compiling * each:.0f} | {collecting * each:.1f} | {collecting / compiling:.1%} |"
-        )
+    parser.add_argument("examples", nargs="*", default=["matmul_c", "stencil_c", "reduction_c"])
+    parser.add_argument("--budget", type=int, default=40)
+    options = parser.parse_args()
+    print("| Example | A trial, ms | Its facts, ms | Added |\n| --- | --- | --- | --- |")
+    shares = []
+    for example in options.examples:
+        many, one = study(example, options.budget), study(example, 1)
+        whole, facts = ((a - b) * 1e3 / (options.budget - 1) for a, b in zip(many, one, strict=True))
+        shares.append(facts / (whole - facts))
+        print(f"| `{example}` | {whole:.0f} | {facts:.1f} | {shares[-1]:.1%} |", flush=True)
+    if not all(0 < share < LIMIT for share in shares):
+        sys.exit(f"Facts should add under {LIMIT:.0%}.")
 
 
 if __name__ == "__main__":
