@@ -44,6 +44,16 @@ def test_explain_finds_the_spills_and_lists_them(site, tmp_path):
     assert "no trial 9" in site.run("explain", "1", "9", status=2).stderr
 
 
+def test_objectives_and_a_bound_from_the_command_line_and_a_trial_picked_from_the_front(site, tmp_path):
+    rows = "T,time_ms,joules\n1,4,6\n2,1,9\n3,1.04,7\n4,1.5,5\n5,3,1\n"
+    (recording := tmp_path / "r.csv").write_text(rows)
+    study = site.json("tune", recording, "--objectives", "joules,time_ms", "--bound", "time_ms within 60%")
+    assert (study["bounds"], study["best"]["config"]) == (["time_ms within 60%"], {"T": 4})
+    assert [each["config"]["T"] for each in study["front"]] == [4, 3, 2]
+    picked = site.run("export", "1", "--trial", str(study["front"][1]["number"]), "--format", "flags")
+    assert picked.stdout.split() == ["-DT=3"]
+
+
 def test_the_example_with_two_objectives_has_its_front_live_in_the_browser(site, page):
     site.serve("--no-probes")
     files = {each.name: each.read_text() for each in (EXAMPLES / "exp_c").glob("*.*")}

@@ -26,6 +26,27 @@ OF_GPU = {
     "stack_bytes": "Stack bytes",
 }
 FACTS = OF_C | OF_GPU
+TITLES = FACTS | {
+    "threads": "Busy threads",
+    "tensor_precision": "Tensor precision",
+    "seconds": "Profiled time",
+    "cycles": "Cycles",
+    "clock_hz": "Clock, Hz",
+    "instructions": "Instructions",
+    "flops": "FLOPs",
+    "compute_share": "Use of compute",
+    "memory_share": "Use of memory",
+    "achieved_occupancy": "Achieved occupancy",
+    "waves": "Waves of blocks",
+    "l1_hit_rate": "L1 hit rate",
+    "l2_hit_rate": "L2 hit rate",
+    **{f"{level}_bytes": f"{level.upper()} traffic" for level in ("l1", "l2", "l3", "dram")},
+    "bank_conflicts": "Bank conflicts",
+    "shared_wavefronts": "Shared-memory passes",
+    "branches": "Branches",
+    "branch_misses": "Mispredicted branches",
+}
+"""Also of a profile's counters."""
 HEADLINE = (*list(OF_C)[:3], *list(OF_GPU)[:3])
 """Those that a table of trials always shows."""
 

@@ -35,6 +35,8 @@ class Subject:
     multiprocessors: int = 0
     least_bytes: float = 0
     """What it has to move."""
+    seconds: float | None = None
+    """Of one launch, as it was timed."""
 
     def fact(self, name: str) -> float | None:
         return facts.number(self.figures, name)
@@ -160,10 +162,21 @@ def _traffic(trial: Subject, other: Subject) -> Iterator[Finding]:
         yield Finding("traffic", f"{fact}{_against(other, theirs, '{:.1f}')}, so data is fetched repeatedly.")
 
 
+def _foreign_profile(trial: Subject, other: Subject) -> Iterator[Finding]:
+    """An imported file can be of anything. ncu's own lowering of the clocks costs less than this factor."""
+    profiled = trial.counter("seconds")
+    if profiled and trial.seconds and (ratio := max(profiled / trial.seconds, trial.seconds / profiled)) > 2:
+        yield Finding(
+            "profile",
+            f"The profiled launch took {ratio:.1f} times {'more' if profiled > trial.seconds else 'less'} "
+            "time than the trial. Check that it had the same kernel, sizes, device and state of the caches.",
+        )
+
+
 def _stalls(trial: Subject, other: Subject) -> Iterator[Finding]:
     compute, memory = trial.counter("compute_share"), trial.counter("memory_share")
     if compute is not None and memory is not None:
-        busiest = "memory" if memory > compute else "the arithmetic units"
+        busiest = "memory" if memory > compute else "arithmetic"
         limit = "latency" if max(compute, memory) < 0.6 else busiest
         text = (
             f"Counted use is {compute:.0%} of compute and {memory:.0%} of memory, so {limit} sets the pace."
@@ -215,5 +228,5 @@ def _gains(trial: Subject, other: Subject) -> Iterator[Finding]:
 
 _RULES: tuple[Rule, ...] = (
     *(_spills, _local_arrays, _vectors, _arithmetic, _occupancy, _launch),
-    *(_traffic, _stalls, _gains),
+    *(_foreign_profile, _traffic, _stalls, _gains),
 )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tuner.scoring import Scoring
+
 from ..core import goals
 from ..models import Study, Trial
 
@@ -24,6 +26,14 @@ def metrics_of(study: Study, trial: Trial) -> dict[str, float]:
     return fresh_metrics(study).get(trial.number) or goals.metrics_of(scoring, trial.value, trial.figures)
 
 
+def standing_of(study: Study, scoring: Scoring) -> goals.Standing:
+    """If the winner is off the front, the search's samples misled, and fresh ones take their place."""
+    standing = goals.Standing(study, scoring)
+    if study.winner and (fresh := fresh_metrics(study)) and study.winner.number not in standing.front():
+        return goals.Standing(study, scoring, fresh)
+    return standing
+
+
 def fields(study: Study) -> dict[str, Any]:
     """`objectives`, `bounds` and `front`, as the JSON names them."""
     scoring = goals.scoring_of(study)
@@ -31,7 +41,7 @@ def fields(study: Study) -> dict[str, Any]:
     return {
         "objectives": [{"name": each.name, "unit": each.unit, "goal": each.goal} for each in objectives],
         "bounds": list(map(str, scoring.goal.bounds)) if scoring else [],
-        "front": rows(study, goals.Standing(study, scoring)) if scoring and len(objectives) > 1 else [],
+        "front": rows(study, standing_of(study, scoring)) if scoring and len(objectives) > 1 else [],
     }
 
 

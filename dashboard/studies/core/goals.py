@@ -61,10 +61,14 @@ def metrics_of(scoring: Scoring, value: float | None, figures: Mapping[str, Any]
 class Standing:
     """Which of a study's trials meet its bounds, and which are on its Pareto front."""
 
-    def __init__(self, study: Study, scoring: Scoring) -> None:
+    def __init__(self, study: Study, scoring: Scoring, fresh: Mapping[int, dict[str, float]] = {}) -> None:
+        """`fresh` holds metrics, by trial number, that replace those from the search."""
         self.goal = scoring.goal
         rows = study.trials.best_first(study).values_list("number", "value", "figures")
-        self.metrics = {number: metrics_of(scoring, value, figures) for number, value, figures in rows}
+        self.metrics = {
+            number: metrics_of(scoring, value, figures) | fresh.get(number, {})
+            for number, value, figures in rows
+        }
         self.costs: dict[int, Costs] = {
             number: costs for number, metrics in self.metrics.items() if (costs := self.goal.costs(metrics))
         }

@@ -12,6 +12,7 @@ from tuner.errors import InputError
 from tuner.findings import facts, rules
 from tuner.findings.edges import at_edges
 from tuner.findings.rules import Finding, Subject
+from tuner.formats.profiles.ncu_metrics import counters_among
 from tuner.goal import TIME_MS
 from tuner.messages import quote
 from tuner.problem.editing import with_values
@@ -51,12 +52,14 @@ class Explainer:
         other = self.study.baseline if trial == self.best else self.best
         return None if other == trial else other
 
-    def of_study(self) -> list[Finding]:
-        return (
-            [*self.of_trial(self.best, self.reference_for(self.best)), *self.edges(), *self._spilling()]
-            if self.best
-            else []
-        )
+    def of_study(self, other: Trial | None = None) -> list[Finding]:
+        if not self.best:
+            return []
+        return [
+            *self.of_trial(self.best, other or self.reference_for(self.best)),
+            *self.edges(),
+            *self._spilling(),
+        ]
 
     def of_trial(self, trial: Trial, other: Trial | None) -> list[Finding]:
         found = []
@@ -71,7 +74,10 @@ class Explainer:
         if position := self.placer.place(
             trial, self.study.winner_value if trial == self.study.winner else None
         ):
-            found.append(Finding("roofline", position.advice))
+            # Counters show what limits it. The roofline only infers that from stated FLOPs and bytes.
+            counted = any(each.kind == "bottleneck" for each in found) and not position.above_roof
+            share = f"It reaches {position.share:.0%} of the roof for its stated FLOPs and bytes."
+            found.append(Finding("roofline", share if counted else position.advice))
         return found
 
     def edges(self) -> list[Finding]:
@@ -117,13 +123,14 @@ class Explainer:
     def _subject(self, trial: Trial) -> Subject:
         launch = job_specs.candidate(trial).launch if trial.candidate else None
         # Facts explain time, even where something else is optimised.
-        cost = facts.number(trial.figures, TIME_MS) if self.study.scoring else None
+        milliseconds = trial.value if self.study.objective.is_time else facts.number(trial.figures, TIME_MS)
         subject = Subject(
             self.name_of(trial),
-            trial.value and (cost or self.study.objective.cost(trial.value)),
+            trial.value and (milliseconds or self.study.objective.cost(trial.value)),
             trial.figures,
-            self.profile_of(trial).get("counters", {}),
+            self.profile_of(trial).get("counters") or counters_among(trial.figures),
             least_bytes=trial.bytes or 0,
+            seconds=milliseconds and milliseconds / 1e3,
         )
         if not launch:
             return subject

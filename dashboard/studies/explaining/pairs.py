@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import zip_longest
 from typing import Any
 
-from tuner.findings.facts import FACTS
+from tuner.findings.facts import FACTS, TITLES
 
 from ..models import Inspection, Study, Trial
 from . import counted, inspections
@@ -23,9 +23,13 @@ def document(
 ) -> Document:
     """With no trial, it is about the study: its winner, and its space."""
     explainer = Explainer(study)
+    baseline = study.baseline
+    if not (trial or explainer.best) and baseline and (baseline.value or baseline.reason):
+        trial = baseline  # It failed, or no trial meets the bounds.
     subject = trial or explainer.best
-    other = other or (subject and explainer.reference_for(subject))
-    findings = explainer.of_trial(trial, other) if trial else explainer.of_study()
+    if other in (None, subject):
+        other = subject and explainer.reference_for(subject)
+    findings = explainer.of_trial(trial, other) if trial else explainer.of_study(other)
     sides = [side(explainer, each, listings) if each else None for each in (subject, other)]
     found = {
         "study": study.id,
@@ -74,7 +78,7 @@ def rows(columns: Sequence[Mapping[str, Any]]) -> list[Document]:
     return [
         {
             "name": name,
-            "title": FACTS.get(name, name),
+            "title": TITLES.get(name, name),
             "values": (values := [each.get(name, "–") for each in columns]),
             "differs": any(value != values[0] for value in values),
         }

@@ -1,5 +1,6 @@
 """The panel of a study's objectives: its trials by two metrics, with the Pareto front."""
 
+import re
 from typing import Any
 
 from dashboard.common import units
@@ -13,6 +14,9 @@ from ..analysis.charts import MOST_POINTS, link_to
 from ..analysis.figure_columns import figure_columns_of
 from ..core import goals
 from ..models import Study
+
+_RATE = re.compile(r"/\s*[sWJ]$|per[_ ](sec|watt|joule)|throughput|bandwidth|g?flops$|occupancy", re.I)
+"""An imported file does not say which way a figure is better. For names like these, it is higher."""
 
 
 def front_panel(page: Any) -> dict[str, Any]:
@@ -38,7 +42,8 @@ def _context(page: Any) -> dict[str, Any]:
             if each.name != scoring.first.name
         ]
     else:
-        others = [Objective(name, "") for name in figure_columns_of(study).arrays] if study.imported else []
+        names = figure_columns_of(study).arrays if study.imported else {}
+        others = [Objective(name, "", maximise=bool(_RATE.search(name))) for name in names]
     choices = list({each.name: each for each in reversed(others)}.values())[::-1]
     likely = choices if scoring else [each for each in choices if "energy" in each.name]
     second = next((each for each in choices if each.name == asked), next(iter(likely), None))
@@ -47,7 +52,7 @@ def _context(page: Any) -> dict[str, Any]:
     if not scoring:
         first = Objective(TIME_MS) if study.objective.is_time else study.objective
         scoring = Scoring(Goal((first, second)), (first, second))
-    standing = goals.Standing(study, scoring)
+    standing = front.standing_of(study, scoring)
     rows = front.rows(study, standing)
     return {
         "choices": choices,
@@ -117,6 +122,7 @@ def _figure(
         charts.axis(
             metric.name.removesuffix("_ms")
             + f" ({unit})" * bool(unit)
+            + ", higher is better" * metric.maximise
             + f", with 0 drawn at {floors[at]:.1g}" * any(each[at] == 0 for each in values.values()),
             log=True,
             exponentformat="e",

@@ -11,15 +11,17 @@ from django.http import QueryDict
 from msgspec.structs import replace
 
 from agents.protocol.jobs import Build, Measure
-from agents.protocol.results import Built, Profile
+from agents.protocol.results import Built, Failed, Outcome, Profile
 from dashboard.fleet import blobs
+from dashboard.studies.analysis.roofline import Placer
 from dashboard.studies.core.problems import problem_of
 from dashboard.studies.explaining import inspections
 from dashboard.studies.models import Inspection, Study
 from dashboard.studies.web.study_page import StudyPage
 from tests.tuner.formats.ncu_files import A100, BLACKWELL
+from tuner.roofline import Roof, place
 
-from .problems import TEXT, bowl, tuned
+from .problems import TEXT, bowl, submit, tuned
 
 
 @pytest.fixture
@@ -126,7 +128,50 @@ def test_an_ncu_file_is_imported_for_one_kernel(study, client):
     assert 'none is "toy"' in send(two).json()["detail"]
     assert send(two, kernel="v2").status_code == send(BLACKWELL).status_code == 200
     texts = [each["text"] for each in explained(client, study, trial=2)["findings"]]
-    assert "so latency sets the pace" in texts[0] and texts[1].startswith("Nsight Compute: The 3.00")
+    assert "times less time than the trial" in texts[0] and "so latency sets the pace" in texts[1]
+    assert texts[2].startswith("Nsight Compute: The 3.00")
+
+
+def test_counters_go_before_the_rooflines_guess(study, client, monkeypatch):
+    roof = Roof(1, {"float32": 100}, {"dram": 10})
+    position = place(flops=1e9, bytes=1, working_set_bytes=1, seconds=0.1, precision="float32", roof=roof)
+    monkeypatch.setattr(Placer, "place", lambda *_: position)
+    assert explained(client, study, trial=2)["findings"][-1]["text"].startswith("Compute-bound")
+    inspections.import_ncu(study, 2, BLACKWELL.replace('"21.68"', '"90"').encode(), "p.csv")
+    text = " ".join(each["text"] for each in explained(client, study, trial=2)["findings"])
+    assert "memory sets the pace" in text and "10% of the roof" in text and "Compute-bound" not in text
+
+
+def test_an_imported_trials_own_counters_are_findings(study, client):
+    for number, instructions in (study.winner.number, 1e6), (1, 3e6):
+        study.trials.filter(number=number).update(figures={"smsp__inst_executed.sum": instructions})
+    (finding,) = explained(client, study, trial=1)["findings"]
+    assert "3.0 times the instructions of the winner" in finding["text"]
+
+
+def test_the_winner_is_held_against_the_trial_that_is_named_and_never_itself(study, client):
+    assert (
+        "where trial 24 has 114 stack accesses" in explained(client, study, against=24)["findings"][0]["text"]
+    )
+    assert explained(client, study, trial=24, against=24)["against"]["name"] == "the winner"
+
+
+def test_a_study_whose_baseline_failed_is_explained_by_that(fleet, host, owner, client):
+    host.answer = lambda job: Failed(Outcome.BUILD_FAILED, "no such header")
+    (finding,) = explained(client, tuned(fleet, owner))["findings"]
+    assert finding["kind"] == "failure" and "no such header" in finding["text"]
+
+
+def test_a_cancel_half_way_leaves_no_request_waiting(fleet, host, owner, client):
+    study = submit(owner, TEXT)
+    fleet.run(until=study.trials.exclude(value=None).exists)
+    inspections.request(study.id, [1], "profile")
+    client.post(f"/api/studies/{study.id}/cancel")
+    fleet.run()
+    assert explained(client, study, trial=1)["trial"]["profile"]["state"] != "waiting"
+    inspections.request(study.id, [1], "listings")
+    fleet.run()
+    assert explained(client, study, trial=1)["trial"]["listings"]["state"] == "done"
 
 
 def test_one_click_adds_values_past_an_edge_and_tries_them_first(fleet, owner, client):

@@ -10,6 +10,7 @@ from dashboard.studies.engine import sweeps
 from dashboard.studies.options import Options
 from tuner.errors import InputError
 from tuner.problem import parse_problem
+from tuner.problem.editing import with_goal
 
 from .problems import TEXT, bowl, submit, toy_files, tuned
 
@@ -82,6 +83,21 @@ def test_the_front_of_two_objectives_is_sampled_afresh(fleet, owner, strategy):
     assert (study.verdict, study.winner_value) == ("faster", 1)
 
 
+def test_a_winner_whose_first_samples_were_slow_is_on_the_front(fleet, owner):
+    host = metered(fleet)
+    fair = host.answer
+
+    def answer(job):
+        if isinstance(job, Measure) and job.candidate.config == {"X": 4, "Y": 3}:
+            return replace(fair(job), samples=[2.01] * 5)
+        return fair(job)
+
+    host.answer = answer
+    study = tuned(fleet, owner, f'objectives = ["time_ms", "energy_j"]{TEXT}', strategy="grid")
+    first = serializers.study_document(study)["front"][0]
+    assert (first["number"], first["metrics"]) == (study.winner.number, {"time_ms": 1, "energy_j": 10})
+
+
 def test_an_expression_can_be_maximised_and_its_parameters_tell_twins_apart(fleet, owner):
     host = fleet.join(lambda candidate: 2.0)
     host.binary = lambda config: "the same"
@@ -151,6 +167,19 @@ def test_a_sweep_refuses_bounds(owner):
 def test_refusals(top, tables, message):
     with pytest.raises(InputError, match=message):
         parse_problem(toy_files(top + TEXT + tables))
+
+
+@pytest.mark.parametrize(
+    ("objectives", "bounds", "expected"),
+    [
+        (["energy_j", " time_ms"], [], (["energy_j", "time_ms"], ["error <= 1"])),
+        ([], ["time_ms within 0.5%"], (["error"], ["time_ms within 0.5%"])),
+    ],
+)
+def test_each_flag_replaces_its_own_key_of_the_file(objectives, bounds, expected):
+    files = toy_files(f'objectives = ["error"]\nbounds = ["error <= 1"]{TEXT}')
+    goal = parse_problem(with_goal(files, objectives, bounds)).scoring.goal
+    assert ([each.name for each in goal.objectives], list(map(str, goal.bounds))) == expected
 
 
 def test_time_alone_is_a_study_as_before():

@@ -40,6 +40,8 @@ class Command(submitting.WorkCommand):
         kinds = [kind for kind, flag in (("listings", "assembly"), ("profile", "profile")) if arguments[flag]]
         if arguments["ncu"] and arguments["profile"]:
             raise InputError("give either --profile or --ncu")
+        if arguments["kernel"] and not arguments["ncu"]:
+            raise InputError("--kernel picks one from the file given with --ncu")
         if kinds:
             session = self.session(arguments, allowing(arguments["allow"]))
         else:
@@ -116,7 +118,7 @@ class Command(submitting.WorkCommand):
                     f"Trial {side['number']}, {point['level'].upper()}: {rates} ({point['origin']})"
                 )
         texts = [f"- {each['text']}" for each in document["findings"]] or [
-            "Nothing that is known of it stands out."
+            "No findings: nothing in its facts or counters stands out."
         ]
         self.stdout.write(plain("\n".join(["", *texts])))
         listings = document["diffs"] or (sides[0]["listings"] or {}).get("content", {})
