@@ -71,13 +71,15 @@ class Explainer:
         found += [
             Finding("ncu", f"Nsight Compute: {text}") for text in self.profile_of(trial).get("rules", ())
         ]
-        if position := self.placer.place(
-            trial, self.study.winner_value if trial == self.study.winner else None
-        ):
+        fresh = self.study.winner_value if trial == self.study.winner else None
+        if position := self.placer.place(trial, fresh):
             # Counters show what limits it. The roofline only infers that from stated FLOPs and bytes.
             counted = any(each.kind == "bottleneck" for each in found) and not position.above_roof
             share = f"It reaches {position.share:.0%} of the roof for its stated FLOPs and bytes."
-            found.append(Finding("roofline", share if counted else position.advice))
+            text = share if counted else position.advice
+            if fresh and fresh != trial.value:
+                text += f" That is by its time in the final comparison, {units.measurement(fresh)}."
+            found.append(Finding("roofline", text))
         return found
 
     def edges(self) -> list[Finding]:

@@ -69,6 +69,8 @@ def test_the_raw_page_has_units_and_rates_and_launches_are_averaged():
         lambda text: re.sub(r'"[\d,]+\.\d\d"', lambda n: n[0].translate({44: 46, 46: 44}), text).encode(),
         lambda text: re.sub(r'"(\w+__[\w.]+)"', r'"Its Label (\1)"', text).encode(),
         lambda text: text.replace('\n"0"', '\n"GPU ID","GPU Name"\n"0","A100"\n"0"', 3).encode(),
+        lambda text: text.replace("Kernel Name", " KERNEL NAME ").replace("Metric V", "metric v").encode(),
+        lambda text: re.sub(r'^("[^"]*"),(.*)', r"\2,\1", text, flags=re.M).encode(),
         lambda text: f"Passed.\n{text}==PROF== Disconnected\n\n".encode(),
     ],
 )

@@ -16,7 +16,14 @@ from tuner.messages import quote
 from .ncu_metrics import TOTALS, Metrics
 
 MAX_BYTES = 64 * 1024**2
-HEADER = re.compile(r'^(?=[^\n]*?Kernel Name"?([,;\t]))"?(?:ID|Process ID|Kernel Name)"?\1', re.M)
+_HEADER = re.compile(r'(?:^|[,;\t]) *"? *Kernel Name *"? *(?=[,;\t\r\n])', re.M | re.I)
+_COLUMNS = {
+    name.casefold(): name
+    for name in (
+        *("ID", "Process ID", "Kernel Name", "Grid Size", "Block Size", "Invocations"),
+        *("Metric Name", "Metric Unit", "Metric Value", "Rule Name", "Rule Type", "Rule Description"),
+    )
+} | {"average": "Metric Value"}
 
 _PREFIXES = {"n": 1e-9, "u": 1e-6, "µ": 1e-6, "m": 1e-3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNIT = re.compile(r"([nuµmKMGT])(?:s|second|byte|hz|cycle)")
@@ -45,7 +52,7 @@ def is_ncu(start: str) -> bool:
     return bool(
         "==PROF==" in start
         or _AS_TEXT.search(start[:20_000])
-        or (HEADER.search(start) and ("Metric Name" in start or "__" in start[:20_000]))
+        or (_HEADER.search(start) and ("metric name" in start.casefold() or "__" in start[:20_000]))
     )
 
 
@@ -101,23 +108,28 @@ def combined(kernels: Sequence[ProfiledKernel]) -> ProfiledKernel:
 
 def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str]]]:
     """One for each metric of each launch, whatever the page. The program's own output is passed over."""
-    if not (header := HEADER.search(text)):
+    if not (header := _HEADER.search(text)):
         error = re.search(r"^==(?:ERROR|WARNING)== (.+)", text, re.M)
         cause = f"ncu said: {error[1][:400]}" if error else "run ncu with --page raw --csv"
         raise InputError(f'{name}: no header has "Kernel Name"; {cause}')
-    before = text.count("\n", 0, header.start())
-    reader = csv.reader(io.StringIO(text[header.start() :]), delimiter=header[1])
+    table = text[text.rfind("\n", 0, header.end()) + 1 :]
+    before = text.count("\n", 0, header.end())
+    reader = csv.reader(io.StringIO(table), delimiter=max(",;\t", key=table.partition("\n")[0].count))
     try:
-        columns = [each.strip().replace("Average", "Metric Value") for each in next(reader)]
+        headings = next(reader)
+        columns = [_COLUMNS.get(folded := each.strip().casefold(), folded) for each in headings]
+        if "Kernel Name" not in columns:
+            raise InputError(f'{name}, line {before + 1}: the header has no column "Kernel Name"')
         long = "Metric Name" in columns
         if long and not {"Metric Unit", "Metric Value"} <= {*columns}:
             raise InputError(f'{name}, line {before + 1}: the header lacks "Metric Unit" or "Metric Value"')
-        needed = columns.index("Metric Value") + 1 if long else len(columns)
+        used = "Kernel Name", "Metric Name", "Metric Unit", "Metric Value"
+        needed = max(map(columns.index, used)) + 1 if long else len(columns)
         units: dict[str, str] = {}
         other_width = 0
         for cells in reader:
             line, row = before + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))
-            if not any(cells) or cells[0].startswith("==") or cells[0] == columns[0]:
+            if not any(cells) or cells[0].startswith("==") or cells[0] == headings[0]:
                 continue
             if len(cells) < needed:
                 # Some sections print a table of their own between the rows, with its own header.
@@ -128,10 +140,10 @@ def _rows(text: str, name: str) -> Iterator[tuple[int, dict[str, str]]]:
                     f"{name}, line {line}: the row is cut short, at {len(cells)} of {needed} cells"
                 )
             other_width = 0
-            if long:
-                yield line, row
-            elif not row["Kernel Name"]:
+            if not row["Kernel Name"]:
                 units = row
+            elif long:
+                yield line, row
             else:
                 launch = {column: cell for column, cell in row.items() if "__" not in column}
                 for metric in row.keys() - launch.keys():
