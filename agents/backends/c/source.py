@@ -6,7 +6,7 @@ import json
 from pathlib import Path, PurePosixPath
 
 from ...protocol.jobs import Argument, Kernel, Value
-from ..support.compiler import define_line, define_lines
+from ..support.compiler import define_line
 
 DRIVER_SYMBOL = "ridgetune_launch"
 
@@ -94,7 +94,7 @@ def is_cpp(kernel: Kernel) -> bool:
 
 def other_unit(source: str, config: dict[str, Value]) -> str:
     """For a source that is only linked with the entry point's."""
-    return f'#line 1 "<parameters>"\n{define_lines(config)}#include "{source}"\n'
+    return "\n".join([*(_definition(*each) for each in config.items()), _inclusion(source), ""])
 
 
 def translation_unit(kernel: Kernel, config: dict[str, Value], prelude: Path | None = None) -> str:
@@ -102,9 +102,9 @@ def translation_unit(kernel: Kernel, config: dict[str, Value], prelude: Path | N
     cpp = is_cpp(kernel)
     # GCC rejects a precompiled header that mentions a defined name. Names such as N and T occur in the
     # system's headers and configure none, so they come after them.
-    lines = [define_line(name, value) for name, value in config.items() if len(name) > 2]
+    lines = [_definition(name, value) for name, value in config.items() if len(name) > 2]
     lines += [f'#include "{prelude}"'] if prelude else []
-    lines += [define_line(name, value) for name, value in config.items() if len(name) <= 2]
+    lines += [_definition(name, value) for name, value in config.items() if len(name) <= 2]
     driver = _DRIVER.format(
         declarations=_CPP_DECLARATIONS if cpp else _C_DECLARATIONS.format(entry=kernel.entry),
         linkage='extern "C"' if cpp else "extern",
@@ -118,7 +118,16 @@ def translation_unit(kernel: Kernel, config: dict[str, Value], prelude: Path | N
         entry_type="auto" if "<" in kernel.entry else f"__typeof__(&{kernel.entry})",
         arguments=", ".join(_argument(each, position, cpp) for position, each in enumerate(kernel.arguments)),
     )
-    return "\n".join(['#line 1 "<parameters>"', *lines, f'#include "{kernel.source}"', driver])
+    return "\n".join([*lines, _inclusion(kernel.source), driver])
+
+
+def _definition(name: str, value: Value) -> str:
+    """In a file of its own, so that a message about the macro's text names the parameter."""
+    return f'#line 1 "<parameter {name}>"\n{define_line(name, value)}'
+
+
+def _inclusion(source: str) -> str:
+    return f'#line 1 "<parameters>"\n#include "{source}"'
 
 
 def _size_assertion(argument: Argument, cpp: bool) -> str:

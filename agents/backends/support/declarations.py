@@ -67,6 +67,13 @@ def declarations(code: Sequence[Token], names: Collection[str]) -> Iterator[Decl
                     yield Declaration(word, token.start, None)
 
 
+def members(code: Sequence[Token], names: Collection[str]) -> Iterator[Token]:
+    """Where one of the names follows `.`, `->` or `::`."""
+    for first, before, token in zip(code, code[1:], code[2:], strict=False):
+        if token.text in names and (before.text in (".", "->") or first.text == before.text == ":"):
+            yield token
+
+
 def _is_type(word: str) -> bool:
     return word.isidentifier() and word not in _NOT_TYPES
 

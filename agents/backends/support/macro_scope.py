@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ...protocol.jobs import Build
 from ..base import Binary, KernelFailure
 from .compiler import read_source
-from .declarations import Token, declarations, split
+from .declarations import Token, declarations, members, split
 
 _VALUE, _IS_ZERO = "ridgetune_value_", "ridgetune_is_zero_"
 _MOST_SOURCE_BYTES = 16 * 1024**2
@@ -30,6 +30,8 @@ _BRANCH_END = re.compile(r"\s*#\s*(else|elif|endif)\b")
 _UNROLL = re.compile(r"\s*#\s*pragma\s+(GCC\s+)?unroll[\s(]+(\w+)")
 # A diagnostic's file, and its text with the line of source that follows it.
 _DIAGNOSTIC = re.compile(r"^([^\s:(<][^:(\n]*)[:(]\d+\S*: (.*\n?.*)", re.MULTILINE)
+# GCC gives an error inside a system header's own macro no place but the parameter's #define line.
+_UNPLACED = re.compile(r"^<parameter (\w+)>:\S+ error: .*$(?!\n.*note: in expansion of)", re.MULTILINE)
 _DELIBERATE = re.compile(r"#\s*error|static.assert|warning", re.IGNORECASE)
 _A_SETTING = re.compile(r"ridgetune_header_defines_(\w+)")
 
@@ -40,6 +42,8 @@ class _Sources:
     files: tuple[tuple[str, str], ...]
     main: tuple[str, ...]
     names: frozenset[str]
+    numbers: frozenset[str]
+    """The names whose values are numbers, and so cannot stand for a member's name."""
 
     def owns(self, header: str) -> bool:
         tail = "/" + re.sub(r"^(\.\./)+", "", posixpath.normpath(header))
@@ -55,7 +59,8 @@ def build_with_scoped_macros(job: Build, folder: Path, build: Callable[[Build, P
     """A parameter may be a header's setting, so it is hidden from a header only after it has broken one."""
     kernel = job.kernel
     files = {**dict.fromkeys(kernel.all_sources, ""), **kernel.files}
-    sources = _Sources(folder, tuple(files.items()), kernel.all_sources, frozenset(job.config))
+    numbers = frozenset(name for name, value in job.config.items() if not isinstance(value, str))
+    sources = _Sources(folder, tuple(files.items()), kernel.all_sources, frozenset(job.config), numbers)
     clashes, settings = _known_clashes.get(sources, frozenset()), set()
     first_failure = None
     while True:
@@ -78,6 +83,7 @@ def build_with_scoped_macros(job: Build, folder: Path, build: Callable[[Build, P
 
 
 def _blamed(sources: _Sources, log: str) -> Iterator[tuple[str, str]]:
+    yield from (("", name) for name in sources.names.intersection(_UNPLACED.findall(log)))
     own = dict(sources.files)
     for file, text in _DIAGNOSTIC.findall(log):
         path = posixpath.normpath(file)
@@ -146,7 +152,8 @@ class _Rewriter:
             return None
         code, directives = split(text)
         scopes = [(name, 0, len(text)) for name in sorted(self._everywhere)]
-        for name, start, end in declarations(code, mentioned):
+        found = [*declarations(code, mentioned), *members(code, mentioned & self._sources.numbers)]
+        for name, start, end in sorted(found, key=lambda each: each[1]):
             if end and not any(name == other and start < stop for other, _, stop in scopes):
                 scopes.append((name, start, end))
         for name, start, end in scopes:

@@ -100,6 +100,8 @@ CLASHES = {
         }""",
     "the host's header": "#define A\n#include <lib.h>\nvoid f(T *y) { *y = lib_add(N, k) * LIB_SCALE; }",
     "its own header": '#include "own.h"\nvoid f(T *y) { *y = own_add(N, k); }',
+    "a member": """#include "own.h"
+        void f(T *y) { pair p = {N, 0}, *q = &p; *y = p.N + q->N - N + sizeof(pair::N) * k / 4; }""",
     "an unroll pragma": """void f(T *y) {
         *y = k;
         #pragma GCC unroll N // Why not.
@@ -140,6 +142,14 @@ def clashing(lab, tmp_path):
 @pytest.mark.parametrize("what", CLASHES)
 async def test_a_parameters_name_does_not_break(clashing, what, compiler):
     assert_ok(await clashing(CLASHES[what], compiler).measure())
+
+
+async def test_a_parameter_may_be_named_like_a_maths_function_or_may_name_a_member(lab):
+    source = """#include <math.h>
+    void k(float *y) { struct { float a, b; } s = {1, 2}; *y = fabsf(y0 + gamma + s.FIELD); }"""
+    assert_ok(
+        await giving(7, lab, "k.c", source, parameters='y0 = [2]\ngamma = [3]\nFIELD = ["b"]').measure()
+    )
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

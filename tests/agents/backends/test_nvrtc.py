@@ -216,6 +216,10 @@ def test_parameters_do_not_break_nvidias_headers(build):
     assert build(source, {"T": "float", "m": 32, "n": 8, "k": 16, "TILE": 8}, entry="k0").content
 
 
+def test_a_parameter_may_be_named_like_a_coordinate(build):
+    assert build("__global__ void k(float* out) { out[threadIdx.x * x] = 1; }", {"x": 4}).content
+
+
 def test_several_sources_are_one_program(build, tmp_path):
     files = {"k.cu": "__global__ void k(int* y) { *y = f(); }", "lib/f.cu": '#include "f.h"', "lib/f.h": ""}
     files["lib/f.cu"] += "\n__device__ int f() { return VALUE; }"
