@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tuner.errors import InputError
 from tuner.files.table import Row, read_table
 from tuner.files.text import decode_text
-from tuner.files.toml_document import Entry
 from tuner.messages import quote, suggest
 from tuner.problem import ProblemFiles
 from tuner.problem.keys import open_problem
@@ -41,7 +40,7 @@ def read_shapes(data: bytes, name: str, problem: ProblemFiles) -> list[Shape]:
     columns = _columns(list(rows[0][1]), name, written)
     shapes: dict[tuple[Size, ...], Shape] = {}
     for place, cells in rows:
-        shape = _shape(place, cells, columns, entry, WEIGHT in written)
+        shape = _shape(place, cells, columns, WEIGHT in written)
         key = tuple(shape.sizes.values())
         if earlier := shapes.get(key):
             shape = Shape(earlier.sizes, earlier.weight + shape.weight, earlier.place)
@@ -50,6 +49,11 @@ def read_shapes(data: bytes, name: str, problem: ProblemFiles) -> list[Shape]:
             raise InputError(f"{name}: there are more than {MAX_SHAPES:,} shapes")
     if not any(shape.weight for shape in shapes.values()):
         raise InputError(f"{name}: every weight is 0")
+    for shape in shapes.values():  # This is the slow part, so it comes after the count.
+        try:
+            read_sizes(entry, shape.sizes)
+        except InputError as error:
+            raise InputError(f"{shape.place}: {error}") from None
     return list(shapes.values())
 
 
@@ -106,9 +110,7 @@ def _columns(headings: list[str], name: str, written: dict[str, Size]) -> dict[s
     return dict(sorted(columns.items(), key=lambda each: [*written, WEIGHT].index(each[1])))
 
 
-def _shape(
-    place: str, cells: dict[str, object], columns: dict[str, str], entry: Entry, weight_is_size: bool
-) -> Shape:
+def _shape(place: str, cells: dict[str, object], columns: dict[str, str], weight_is_size: bool) -> Shape:
     sizes: dict[str, Size] = {}
     weight: float = 1
     for heading, meant in columns.items():
@@ -124,8 +126,4 @@ def _shape(
             # pandas writes 512.0 once a column has held a blank.
             whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
             sizes[meant] = int(value) if whole else value
-    try:
-        read_sizes(entry, sizes)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
     return Shape(sizes, weight, place)
