@@ -48,13 +48,16 @@ class Node:
             return (self.yes if self.test.holds(sizes[self.test.size]) else self.no).leaf(sizes)
         return self
 
-    def leaves(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Node"]]:
-        """Each with the tests that lead to it."""
+    def leaves(self, path: tuple[tuple[Test, bool], ...] = ()) -> Iterator[tuple[list[str], "Node"]]:
+        """Each with the tests that lead to it. Of two bounds on the same side, the later one is tighter."""
         if self.test and self.yes and self.no:
-            yield from self.yes.leaves((*path, self.test.text()))
-            yield from self.no.leaves((*path, self.test.text(False)))
+            yield from self.yes.leaves((*path, (self.test, True)))
+            yield from self.no.leaves((*path, (self.test, False)))
         else:
-            yield path, self
+            texts = {
+                (test.size if test.kind == AT_MOST else test, holds): test.text(holds) for test, holds in path
+            }
+            yield list(texts.values()), self
 
 
 def grow_tree(sizes: Mapping[str, np.ndarray], losses: np.ndarray, weights: np.ndarray, leaves: int) -> Node:

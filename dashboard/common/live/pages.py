@@ -62,7 +62,7 @@ class LivePage:
         csrf_token = get_token(request)
         context = page.panel_context(page.context() | once.submission_id(request), csrf_token)
         context["panels"] = page.panels(context, csrf_token)
-        return render(request, cls.template, context | page.frame(context))
+        return render(request, page.template, context | page.frame(context))
 
 
 def live_path(route: str, page: type[LivePage], name: str) -> URLPattern:

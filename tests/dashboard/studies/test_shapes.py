@@ -92,7 +92,7 @@ def test_every_shape_gets_a_checked_variant_from_one_piece_of_work(fleet, client
 
     number = sweep["sweep"]
     page = client.get(f"/sweeps/{number}/").text
-    assert "n &lt;= " in page and page.count(">held out<") == 2
+    assert "n &lt;= " in page and page.count(">held out<") == 2 and page.count("C header") == 1
     assert "2 variants for 12 of 12 shapes" in client.get("/work/").text
     assert (
         "CMakeLists.txt"

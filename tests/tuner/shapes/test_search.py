@@ -106,3 +106,9 @@ def test_the_tree_finds_a_corner_and_stays_small():
     tree = grow_tree({"m": m, "dtype": dtype}, np.column_stack([corner, ~corner]) * 0.3, np.ones(8), 6)
     assert ["m > 32" in rule for rule, leaf in tree.leaves() if leaf.order[0] == 1] == [True]
     assert len(list(tree.leaves())) == 3
+
+
+def test_a_leafs_rule_has_no_bound_that_another_implies():
+    tree = grow_tree({"m": np.array([2, 8, 64])}, (1 - np.eye(3)) * 0.3, np.ones(3), 6)
+    rules = {leaf.order[0]: sorted(rule) for rule, leaf in tree.leaves()}
+    assert rules == {0: ["m <= 4"], 1: ["m <= 32", "m > 4"], 2: ["m > 32"]}
