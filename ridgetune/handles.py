@@ -87,8 +87,7 @@ class Handle:
         self._work.cancel()
 
     def __repr__(self) -> str:
-        document = self.document
-        return plain(f"<{type(self).__name__} {self.id}, {document['name']}: {document['status']}>")
+        return plain(f"<{type(self).__name__} {self.id}, {self.document['name']}: {self.status}>")
 
     def _follow(self, timeout: float | None, progress: bool) -> None:
         began, said = time.monotonic(), ""

@@ -258,6 +258,8 @@ def test_a_connection_offers_what_the_commands_do(server, served, tmp_path):
     shapes = [{"n": np.int64(64), "weight": 3}, {"n": 128}]
     sweep = server.sweep(problem, shapes=shapes, variants=1, budget=1, progress=False)
     assert [(row["weight"], row["variant"]) for row in sweep.rows] == [(3, 0), (1, 0)]
+    (sweep := server.sweep(problem, shapes=shapes, wait=False)).cancel()
+    assert sweep.status == "cancelled" and "cancelled" in repr(sweep)
 
     (recording := tmp_path / "results.csv").write_text("tile,time_ms\n1,3.0\n2,1.0\n4,2.0\n")
     assert server.import_results(recording).best.config == {"tile": 2}
