@@ -49,7 +49,7 @@ class Studies(Kind[Study]):
     def summary(self, work: Study) -> str:
         if not (value := work.winner_value or work.leader_value) or work.message:
             return work.message
-        verdict = f"{work.speedup:.2f}× faster" if work.verdict == Study.Verdict.FASTER else work.verdict
+        verdict = work.speedup_text if work.verdict == Study.Verdict.FASTER else work.verdict
         standing = verdict or ("imported" if work.imported else "not confirmed")
         return f"{units.measurement(value, work.unit)}, {standing}{', excluded' * work.excluded}"
 

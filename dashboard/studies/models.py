@@ -199,6 +199,11 @@ class Study(Work):
         return self.worked_seconds + (now - (self.working_since or now)).total_seconds()
 
     @property
+    def speedup_text(self) -> str:
+        """Of a winner that beat the baseline. Less energy or a smaller error is not "faster"."""
+        return f"{self.speedup:.2f}× {'faster' if self.objective.is_time else 'better'}"
+
+    @property
     def traits(self) -> Traits:
         """Its back end's. An imported study has no back end, and gets the defaults."""
         return BACKENDS.get(self.backend, Traits())

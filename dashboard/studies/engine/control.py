@@ -43,7 +43,9 @@ def resume(study_id: int) -> None:
 def extend(study_id: int, trials: int) -> None:
     """More budget. It lifts the stop rules. A finished study keeps its verdict until it has a new one."""
     study = Study.objects.locked(study_id)
-    budget = study.trial_count if study.time_limit else study.budget
+    budget = study.budget
+    if study.time_limit and (budget == MAX_BUDGET or not study.active):
+        budget = max(study.planned, study.trial_count)  # What its time allows, or allowed.
     require_between("the number of trials to add", trials, 1, MAX_BUDGET - budget)
     if study.imported:
         raise InputError(f"study {study_id} was imported, so it has no kernel to run")

@@ -12,6 +12,7 @@ from tuner.files.paths import read_path
 from tuner.files.text import decode_text
 from tuner.problem import ProblemFiles, prepare_files
 from tuner.problem.files import is_problem, is_recording, problem_text
+from tuner.problem.kernel.building import source_entries
 from tuner.problem.keys import open_problem
 
 PASTED_NAME = "problem.toml"
@@ -111,7 +112,7 @@ class Editors:
 
     def _source_path(self) -> str:
         with suppress(InputError):  # The check shows what is wrong with it.
-            source = open_problem(self.problem, self.problem_name or PASTED_NAME)[0]["source"]
+            source = source_entries(open_problem(self.problem, self.problem_name or PASTED_NAME)[0])[0]
             return read_path(source) if source.present else ""
         return ""
 

@@ -21,7 +21,16 @@ from ..core import job_specs
 from ..core.problems import files_of
 from ..engine import examples, hardware, submission, sweeps
 from ..models import Study, Sweep
-from ..options import DEFAULT_BUDGET, MAX_BUDGET, MAX_PRIORITY, MAX_TIME_LIMIT, Options, Sizes, parse_sizes
+from ..options import (
+    DEFAULT_BUDGET,
+    MAX_BUDGET,
+    MAX_PRIORITY,
+    MAX_TIME_LIMIT,
+    Options,
+    Sizes,
+    default_budget,
+    parse_sizes,
+)
 from ..shapes import submission as shape_submission
 from .editors import Editors
 
@@ -36,7 +45,10 @@ class StudyForm(forms.Form):
 
     pool = forms.ModelChoiceField(Pool.objects.none(), empty_label=None)
     budget = forms.IntegerField(
-        min_value=1, max_value=MAX_BUDGET, initial=DEFAULT_BUDGET, help_text="Configurations to try."
+        min_value=1,
+        max_value=MAX_BUDGET,
+        required=False,
+        help_text=f"Configurations to try. Default: {DEFAULT_BUDGET}, or all that a time limit allows.",
     )
     devices = forms.CharField(
         required=False, help_text="Part of a model's name. Several, with semicolons between, make a sweep."
@@ -53,7 +65,11 @@ class StudyForm(forms.Form):
         label="Stop below % of expected gain", min_value=0.01, max_value=100, required=False
     )
     time_limit = forms.FloatField(
-        label="Stop after seconds", min_value=0.001, max_value=MAX_TIME_LIMIT, required=False
+        label="Time limit in seconds",
+        min_value=0.001,
+        max_value=MAX_TIME_LIMIT,
+        required=False,
+        help_text="For the search. Waiting and pauses do not count.",
     )
     variants = forms.IntegerField(
         min_value=1,
@@ -71,14 +87,13 @@ class StudyForm(forms.Form):
     cold = forms.BooleanField(label="Do not learn from earlier studies", required=False)
     remeasure = forms.BooleanField(label="Measure again what is already known", required=False)
 
-    MAIN = ("pool", "budget", "devices", "sizes")
+    MAIN = ("pool", "budget", "time_limit", "devices", "sizes")
     MORE = (
         "strategy",
         "seed",
         "priority",
         "stop_at_roof",
         "stop_below_gain",
-        "time_limit",
         "cold",
         "remeasure",
         "variants",
@@ -97,10 +112,14 @@ class StudyForm(forms.Form):
     def more_fields(self) -> list[forms.BoundField]:
         return [self[name] for name in self.MORE]
 
+    def more_are_set(self) -> bool:
+        """As in a clone. They then start unfolded."""
+        return any((each.value() or None) != (each.field.initial or None) for each in self.more_fields())
+
     def submit(self, uploads: list[UploadedFile]) -> Study | Sweep:
         data = self.cleaned_data
         options = {
-            "budget": data["budget"],
+            "budget": data["budget"] or default_budget(data["time_limit"]),
             "time_limit": data["time_limit"],
             "strategy": data["strategy"],
             "warm_start": not data["cold"],
@@ -207,12 +226,13 @@ def cloned_fields(study: Study) -> dict[str, Any]:
     with suppress(InputError):  # It may be valid only at the study's sizes.
         written = parse_problem(files, {}).sizes
     return {
-        **{name: getattr(study, name) for name in ("pool", "budget", "strategy", "seed", "remeasure")},
+        **{name: getattr(study, name) for name in ("pool", "strategy", "seed", "remeasure")},
         **{
             name: (share := getattr(study, name)) and round(share * 100, 6)
             for name in ("stop_at_roof", "stop_below_gain")
         },
         "time_limit": study.time_limit,
+        "budget": None if study.time_limit and study.budget == MAX_BUDGET else study.budget,
         "clone": study.id,
         "devices": study.wanted_device,
         "sizes": ",".join(

@@ -136,9 +136,11 @@ class StudyPage(LivePage):
         return sum(count for status, count in self.columns.counts().items() if status not in Trial.State)
 
     def _seconds_left(self, trials_left: int) -> float | None:
-        """At the pace of the latest trials, which includes the waits for a shared fleet."""
+        """To the time limit, or at the latest trials' pace, which includes the waits for a shared fleet."""
         if self.study.status != Study.State.RUNNING or trials_left <= 0:
             return None
+        if self.study.time_limit:
+            return max(self.study.time_limit - self.study.elapsed_seconds, 0)
         latest = self.study.trials.order_by("-revision").values_list("finished_at", flat=True)
         times = sorted(filter(None, latest[:_RECENT_TRIALS]))
         if len(times) < 4:

@@ -9,6 +9,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import transaction
 
 from dashboard.studies.models import Study
+from dashboard.studies.options import MAX_BUDGET
+from dashboard.studies.web.editors import Editors
 
 from . import showcase
 
@@ -71,6 +73,29 @@ def test_an_unedited_clone_is_the_same_study(tune, client_of, source):
     same = ("file_name", "text", "files", "sizes", "budget", "seed", "strategy", "stop_below_gain")
     original, clone = Study.objects.order_by("id").values(*same)
     assert clone == original
+
+
+@pytest.mark.parametrize(
+    ("typed", "budget"), [({}, 100), ({"time_limit": 60}, MAX_BUDGET), ({"time_limit": 60, "budget": 5}, 5)]
+)
+def test_a_time_limit_lifts_only_the_default_budget(pool, client_of, typed, budget):
+    client = client_of("owner")
+    data = {"pool": pool.id, "strategy": "gp", "problem": showcase.text(), "source": "//"}
+    page = client.post("/studies/new/", data | typed, follow=True).text
+    assert ("search of up to 60 s" in page) == bool(typed)
+    client.post("/studies/new/", form_data(client, f"/studies/new/?clone={Study.objects.get().id}"))
+    assert list(Study.objects.values_list("budget", "time_limit")) == [(budget, typed.get("time_limit"))] * 2
+
+
+def test_a_clone_unfolds_the_choices_that_it_has_set(begin, client_of):
+    for seed in 0, 7:
+        page = client_of("owner").get(f"/studies/new/?clone={begin(strategy='gp', seed=seed).id}").text
+        assert ("<details open><summary>More choices" in page) == bool(seed)
+
+
+def test_the_first_of_several_sources_opens_beside_the_problem():
+    problem = showcase.text().replace('source = "toy.c"', 'sources = ["toy.c", "more.c"]')
+    assert Editors("a.toml", problem, dict.fromkeys(["a.h", "more.c", "toy.c"], "")).source_name == "toy.c"
 
 
 def test_a_recording_is_cloned_and_downloaded_as_it_came(pool, client_of):

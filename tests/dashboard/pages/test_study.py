@@ -1,5 +1,6 @@
 """What the study page shows, held against the trials themselves."""
 
+import re
 from itertools import product
 
 import pytest
@@ -10,6 +11,7 @@ from dashboard.studies.analysis import charts
 from dashboard.studies.analysis.columns import TrialColumns, columns_of
 from dashboard.studies.analysis.landscape import MOST_LINES, Landscape
 from dashboard.studies.analysis.selection import Selection
+from dashboard.studies.kind import STUDIES
 from dashboard.studies.models import Study
 from dashboard.studies.web.study_page import StudyPage
 
@@ -101,6 +103,16 @@ def test_the_time_left_follows_the_pace_and_ignores_a_pause(owner, pool):
     study.trials.filter(number=1).update(finished_at=first.finished_at.replace(year=2020))
     Study.objects.update(state="running", budget=150)
     assert page_of(study).context()["seconds_left"] == pytest.approx(120)
+    Study.objects.update(time_limit=90, worked_seconds=30, working_since=None)
+    assert page_of(study).context()["seconds_left"] == 60
+
+
+def test_only_a_time_is_called_faster(tune, client_of):
+    study = tune(budget=8)
+    Study.objects.update(metric="energy", unit="J")
+    for path in "/", "/work/", "/studies/", f"/studies/{study.id}/", f"/studies/{study.id}/export/html/":
+        page = client_of("owner").get(path).text
+        assert f"{study.speedup:.2f}× better" in page and "× faster" not in page, path
 
 
 def test_a_kernel_without_flops_is_shown_against_the_bandwidth(tune, fleet, client_of):
@@ -178,3 +190,18 @@ def test_a_large_study_sends_a_sample_with_its_best_and_with_what_is_selected(ow
     ]
     assert sum(drawn["kept"]) == len(selected) > 0 and len(drawn["lines"]) <= 2 * MOST_LINES
     assert float(drawn["axes"][-1]["stops"][drawn["lines"][-1][-1]][2]) == study.leader_value
+
+
+def test_trials_cut_off_by_a_cancel_are_not_failures(begin, fleet):
+    study = begin()
+    fleet.run(until=lambda: study.trials.done().count() > 1 and study.trials.filter(outcome="").exists())
+    STUDIES.cancel(study.id)
+    fleet.run()
+    context = page_of(study).context()
+    assert study.trials.count() > context["done"] > 1 and (context["failed"], context["failures"]) == (0, [])
+
+
+def test_the_advice_for_a_missing_roofline_is_for_a_page(tune, client_of):
+    study = tune(text=text().replace('flops = "100000 * n"', ""), budget=2)
+    advice = client_of("owner").get(study.get_absolute_url()).text.split("There is no roofline.")[1]
+    assert not re.search("`|--", advice.partition("</p>")[0])

@@ -61,3 +61,12 @@ def test_the_search_is_told_what_each_trial_took(fleet, owner):
     cache = history.HistoryCache(study)
     cache.catch_up(study)
     assert list(cache.search_state(study, build_slots=4, devices=2).seconds.values()) == [3.5, 3.5]
+
+
+@pytest.mark.parametrize(("budget", "extended"), [(100, 105), (MAX_BUDGET, 45)])
+def test_added_trials_never_shorten_a_search_that_has_time_left(fleet, owner, monkeypatch, budget, extended):
+    monkeypatch.setattr(Study, "elapsed_seconds", 10.0)
+    study = submit(owner, WIDE, budget=budget, time_limit=40)
+    Study.objects.update(trial_count=10)
+    control.extend(study.id, 5)
+    assert Study.objects.values_list("budget", "time_limit").get() == (extended, None)

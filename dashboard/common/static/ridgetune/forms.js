@@ -3,6 +3,7 @@
 const FORM = "form[method=post]:not([data-native])";
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 const element = (name, properties) => Object.assign(document.createElement(name), properties);
+const unfold = (field) => field?.closest("details")?.setAttribute("open", "");
 // The server acts once on the same fields under the same id, so sending again after a lost answer is safe.
 let submissionId = newId();
 
@@ -25,7 +26,7 @@ function reasonsOn(page, form) {
     const text = [...list.children].map((each) => each.textContent).join(" ");
     reasons.push(field?.labels?.length ? `${field.labels[0].textContent.replace(/:$/, "")}: ${text}` : text);
     field?.setAttribute("aria-invalid", "true");
-    field?.closest("details")?.setAttribute("open", "");
+    unfold(field);
   }
   // The user has now seen the newer edit, so sending again replaces it.
   for (const { name, value } of page.querySelectorAll("input[data-newer]")) form.elements[name].value = value;
@@ -102,6 +103,7 @@ function restoreDraft(form) {
   const added = holder ? fields.filter(([name]) => !form.elements[name]) : [];
   if (!added.length && !files.length && changed.every((field) => field.type === "hidden")) return;
   for (const field of changed) field[valueOf(field)] = draft.get(field.name);
+  changed.forEach(unfold);
   for (const [name, value] of added) holder.append(element("input", { type: "hidden", name, value }));
   const discard = element("button", { type: "button", textContent: "Discard" });
   discard.onclick = () => {
@@ -131,6 +133,8 @@ addEventListener("submit", async (event) => {
   for (const field of form.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
   if (!(await send(form, event.submitter))) form.ariaBusy = null;
 });
+// The browser cannot point at a folded field, so it would refuse the form without a word.
+addEventListener("invalid", ({ target }) => unfold(target), true);
 addEventListener("input", ({ target }) => keepDraft(target.closest("form")));
 addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
 document.querySelectorAll("form[data-draft]").forEach(restoreDraft);
