@@ -19,6 +19,7 @@ from dashboard.work.kinds import Kind, all_kinds
 from dashboard.work.states import Status
 
 MOST_ROWS = 8
+MOST_CONCERNS = 200
 FAILURES_STAY = timedelta(days=1)
 
 
@@ -76,6 +77,7 @@ class OverviewPage(LivePage):
                 for model, count in Counter(device.row.model for device in usable).most_common(MOST_ROWS)
             ],
             "concerns": concerns[:MOST_ROWS],
+            "more_concerns": concerns[MOST_ROWS:MOST_CONCERNS],
             "concern_count": len(concerns),
         }
 

@@ -7,7 +7,7 @@ from dashboard.fleet.hosts import agents
 from dashboard.fleet.models import Agent, Attempt, Device
 
 
-def test_the_overview_tells_what_runs_and_what_needs_attention(begin, tune, fleet, client_of):
+def test_the_overview_tells_what_runs_and_what_needs_attention(begin, tune, fleet, client_of, monkeypatch):
     host = fleet.agents[0]
     won, lacking = tune(budget=20), begin(device="H100")
     cost, host.cost = host.cost, lambda candidate: Failed(Outcome.CRASHED, "it crashed")
@@ -31,6 +31,8 @@ def test_the_overview_tells_what_runs_and_what_needs_attention(begin, tune, flee
     ]
     assert f'<a href="{running.get_absolute_url()}">stencil</a>' in client_of("viewer").get("/fleet/").text
     assert not client_of("outsider").get("/").context["concerns"]
+    monkeypatch.setattr("dashboard.overview.pages.MOST_ROWS", 1)
+    assert "Model C on broken" in client_of("viewer").get("/").text.partition("3 more")[2]
 
 
 def test_the_fleet_shows_vitals_for_as_long_as_their_host_is_online(fleet, client_of):

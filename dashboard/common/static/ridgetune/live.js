@@ -71,7 +71,7 @@ function connect() {
     notice.hidden = false;
     document.body.dataset.live = "off";
     if (code === FORBIDDEN) {
-      notice.textContent = "You can no longer see this page. Reload it to sign in again.";
+      notice.textContent = "This was deleted, or you can no longer see it. If you were signed out, reload the page.";
       return;
     }
     socket = null;
