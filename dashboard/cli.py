@@ -60,6 +60,9 @@ def _run() -> None:
             sys.argv
         )
         return
+    from dashboard.stack import memory
+
+    memory.collect_rarely()
     import django
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line, get_commands

@@ -9,11 +9,13 @@ from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from agents.host import confinement
+from dashboard.common.live import wakeups
 from dashboard.fleet.hosts import agents
 from dashboard.fleet.models import Agent
 from dashboard.stack import local_agent
 from dashboard.stack.stack import Stack
 from dashboard.stack.web import listen
+from dashboard.work import kinds
 from tuner.errors import InputError
 
 _START_SECONDS = 180
@@ -62,6 +64,9 @@ class Embedded:
         while time.monotonic() < deadline:
             self.keep_running()
             if agent := self.online_agent():
+                # Work that has been waiting for it would otherwise start only at the worker's next pass.
+                for periodic in kinds.schedule().values():
+                    wakeups.task(periodic["task"])
                 return agent
             if agents.revoked_local_agent():
                 raise InputError(agents.LOCAL_REVOKED)

@@ -91,6 +91,7 @@ def _show_life(parent: int) -> None:
 def _main() -> None:
     parent = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    memory.collect_rarely()
     django.setup()
     if not settings.REDIS_URL:
         wakeups.install(Pipes(parent).relay)

@@ -27,8 +27,8 @@ def dispatcher() -> None:
     _send(DISPATCH)
 
 
-def task(name: str, subject: int) -> None:
-    _send(f"{TASK} {name} {subject}")
+def task(name: str, subject: int | None = None) -> None:
+    _send(f"{TASK} {name}" if subject is None else f"{TASK} {name} {subject}")
 
 
 def watchers(group: str) -> None:
