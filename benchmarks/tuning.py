@@ -1,197 +1,178 @@
-"""Wall time to come within 5% of the best known configuration of the C matmul, against Kernel Tuner.
+"""Wall time to come within 5% of the best known configuration, against Kernel Tuner, on four kernels.
 
-Both use the same source, compiler options and cores, check every output, and start with nothing cached. A
-clock starts when the work is handed over: to a running `ridgetune serve`, or to `tune_kernel`. Neither
-tuner's own timings are trusted. A referee times every configuration that was ever a run's best, in
-interleaved rounds, and a run has arrived once its best is within 5% of the best of them all.
+Both use the same source, compiler options, cores and number of launches, check every output, and start with
+nothing cached. A clock starts when the work is handed over: to a running `ridgetune serve`, or to
+`tune_kernel`. Neither tuner's own timings are trusted. A referee times every configuration that was ever a
+run's best, in interleaved rounds, and a run has arrived once its best is within 5% of the best of them all.
 
-Every run gets the same time. One that has not arrived by then counts as arriving at the limit, so a median
-at the limit is only a bound.
+A run that has not arrived within its kernel's time limit counts as arriving at the limit.
 """
 
 import argparse
-import ctypes
-import functools
 import json
 import math
+import multiprocessing
+import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, closing, suppress
-from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
-import kernel_tuner
 import numpy as np
+from tuning_kernels import ROOT, Kernel, kernels
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.e2e.processes import EXAMPLES, Site
-from tuner.problem import load_problem, parse_problem
+sys.path.insert(0, str(ROOT))
+from tests.e2e.processes import Site
 
-FILES = load_problem(EXAMPLES / "matmul_c" / "problem.toml")
-PROBLEM = parse_problem(FILES)
-SOURCE = FILES.files[PROBLEM.source].decode()
-N = int(PROBLEM.sizes["n"])
 WITHIN = 1.05
-STRATEGIES = ("adaptive_tabu_greywolf", "genetic_algorithm", "dual_annealing")
-# Kernel Tuner takes the time that the function returns. The comment keeps it from compiling this as C++.
-TIMED = """
-/* extern "C" */
-#include <time.h>
-float timed(float *c, const float *a, const float *b, int n) {
-    struct timespec from, to;
-    clock_gettime(CLOCK_MONOTONIC, &from);
-    matmul(c, a, b, n);
-    clock_gettime(CLOCK_MONOTONIC, &to);
-    return 1e3 * (to.tv_sec - from.tv_sec) + 1e-6 * (to.tv_nsec - from.tv_nsec);
-}
-"""
-Key = tuple[int, ...]
+OURS = "Ridgetune"
+STRATEGIES = ("adaptive_tabu_greywolf", "dual_annealing", "bayes_opt")
+
+Results = list[tuple[float, tuple, float]]
+"""When each was known, its parameters' values, and its milliseconds."""
 
 
-def aligned(content: np.ndarray) -> np.ndarray:
-    """On a cache line, as an agent's arrays are. Otherwise each tuner would see another landscape."""
-    room = np.empty(content.size + 16, np.float32)
-    array = room[-room.ctypes.data % 64 // 4 :][: content.size].reshape(content.shape)
-    array[:] = content
-    return array
-
-
-A, B = aligned(np.random.default_rng(0).random((2, N, N), np.float32))
-
-
-@dataclass
-class Run:
-    bests: list[tuple[float, Key]] = field(default_factory=list)
-    """When each configuration became the best so far."""
-    best_ms: float = math.inf
-    seconds: float = 0.0
-
-    def note(self, seconds: float, config: dict, milliseconds: float) -> None:
-        self.seconds = seconds
-        if milliseconds < self.best_ms:
-            self.best_ms = milliseconds
-            self.bests.append((seconds, tuple(config[name] for name in PROBLEM.space.names)))
-
-    def arrival(self, times: dict[Key, float], otherwise: float) -> float:
-        goal = WITHIN * min(times.values())
-        return next((seconds for seconds, key in self.bests if times[key] <= goal), otherwise)
-
-
-def run_ours(seed: int, limit: float) -> Run:
-    run = Run()
-    query = "select config, value from studies_trial where value is not null order by value limit 1"
-    with tempfile.TemporaryDirectory() as folder, closing(Site(folder)) as site:
+def run_ours(kernel: Kernel, seed: int, limit: float) -> Results:
+    with tempfile.TemporaryDirectory() as folder, closing(Site(folder, {"POCL_CACHE_DIR": folder})) as site:
         site.serve("--no-probes")
         site.wait_for_agents(1)
-        began = time.monotonic()
-        site.submit(FILES.text, {PROBLEM.source: SOURCE}, seed=seed, budget=10_000)
-        while time.monotonic() - began < limit:
-            time.sleep(0.05)
-            for config, value in site.sql(query):
-                run.note(time.monotonic() - began, json.loads(config), value)
-    return run
+        sources = {name: content.decode() for name, content in kernel.files.files.items()}
+        began = datetime.now(UTC).replace(tzinfo=None)
+        site.submit(kernel.files.text, sources, seed=seed, time_limit=limit)
+        time.sleep(limit)
+        rows = site.sql("select finished_at, config, value from studies_trial where value is not null")
+        if not rows:
+            sys.exit(f"{kernel.name}: nothing was measured: {site.sql('select message from studies_study')}")
+    return sorted(
+        ((datetime.fromisoformat(at) - began).total_seconds(), tuple(json.loads(config).values()), value)
+        for at, config, value in rows
+    )
 
 
 class TimeIsUp(BaseException):
     pass
 
 
-def run_peer(strategy: str, seed: int, limit: float) -> Run:
-    run, expected = Run(), A @ B
+def run_peer(folder: Path, name: str, strategy: str, seed: int, limit: float) -> Results:
+    """In a process of its own, so that PoCL starts with nothing cached."""
+    import kernel_tuner
+
+    kernel, results = kernels(folder)[name], []
 
     def watch(result: dict) -> float:
-        run.note(time.monotonic() - began, result, result["time"])
-        if run.seconds > limit:
+        if (seconds := time.monotonic() - began) > limit:
             raise TimeIsUp
-        return run.seconds
+        results.append((seconds, tuple(result[each] for each in kernel.problem.space.names), result["time"]))
+        return seconds
 
     random.seed(seed)
     np.random.seed(seed)
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), warnings.catch_warnings(action="ignore"):
-        Path("matmul.c").write_text(SOURCE + TIMED)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch), warnings.catch_warnings(action="ignore"):
+        os.environ |= {"POCL_CACHE_DIR": scratch, "PYOPENCL_NO_CACHE": "1"}
+        arguments = kernel.for_kernel_tuner()
         began = time.monotonic()
         with suppress(TimeIsUp):
             kernel_tuner.tune_kernel(
-                "timed",
-                "matmul.c",
-                N,
-                [aligned(0 * A), A, B, np.int32(N)],
-                dict(zip(PROBLEM.space.names, map(list, PROBLEM.space.values), strict=True)),
-                restrictions=[each.text for each in PROBLEM.space.constraints],
-                answer=[expected, None, None, None],
-                atol=0.02,
-                lang="C",
-                compiler="gcc",
-                compiler_options=list(PROBLEM.compiler_options),
+                **arguments,
                 strategy=strategy,
-                strategy_options={"max_fevals": 10_000},
+                strategy_options={"max_fevals": kernel.problem.space.count()},
                 metrics={"seconds": watch},
                 quiet=True,
             )
-    return run
+    return results
 
 
-@functools.cache
-def compiled(key: Key):
-    macros = [f"-D{name}={value}" for name, value in zip(PROBLEM.space.names, key, strict=True)]
-    with tempfile.TemporaryDirectory() as folder:
-        library = f"{folder}/{'-'.join(map(str, key))}.so"
-        command = ["cc", "-shared", "-fPIC", *PROBLEM.compiler_options, *macros, "-xc", "-", "-o", library]
-        subprocess.run(command, input=SOURCE + TIMED, text=True, check=True)
-        function = ctypes.CDLL(library).timed
-    function.restype = ctypes.c_float
-    return function
+def bests(results: Results) -> list[tuple[float, tuple]]:
+    """When each configuration became the best so far."""
+    so_far = np.minimum.accumulate([math.inf, *(each[2] for each in results)])
+    return [(at, key) for (at, key, ms), before in zip(results, so_far, strict=False) if ms < before]
 
 
-def referee(keys: set[Key], rounds: int) -> dict[Key, float]:
-    arrays = [each.ctypes.data_as(ctypes.c_void_p) for each in (aligned(0 * A), A, B)]
-    functions, samples = {key: compiled(key) for key in keys}, {key: [] for key in keys}
-    for _ in range(rounds):
-        for key in random.sample(list(keys), len(keys)):
-            samples[key].append(min(functions[key](*arrays, N) for _ in range(2)))
-    return {key: median(each) for key, each in samples.items()}
+def referee(kernel: Kernel, runs: list[Results]) -> set[tuple]:
+    """The configurations that are within 5% of the best."""
+    arguments, names = kernel.arguments(), kernel.problem.space.names
+    # What its own tuner found twice as slow as its best needs no second opinion.
+    keys = {
+        key
+        for run in runs
+        for leaders in [{key for _, key in bests(run)}]
+        for _, key, ms in run
+        if key in leaders and ms < 2 * min(each[2] for each in run)
+    }
+    timers = {key: kernel.timer(dict(zip(names, key, strict=True)), arguments) for key in keys}
+    times: dict[tuple, float] = {}
+    for rounds, kept in (5, 1.4), (60, WITHIN):
+        samples: dict[tuple, list[float]] = {key: [] for key in keys}
+        for _ in range(rounds):
+            for key in random.sample(sorted(keys), len(keys)):
+                samples[key].append(min(timers[key]() for _ in range(2)))
+        times = {key: median(each) for key, each in samples.items()}
+        keys = {key for key in keys if times[key] <= kept * min(times.values())}
+    say(f"{kernel.name}: the best takes {min(times.values()):.3f} ms, and {len(keys)} found are within 5%")
+    return keys
+
+
+def race(kernel: Kernel, options: argparse.Namespace) -> dict[str, list[float]]:
+    """For each tuner, the seconds that each seed took."""
+    limit = options.limit or kernel.seconds
+    runs: dict[str, list[Results]] = {name: [] for name in (OURS, *options.strategies)}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as apart:
+        for seed in range(options.seeds):
+            runs[OURS].append(run_ours(kernel, seed, limit))
+            for strategy in options.strategies:
+                job = apart.submit(run_peer, options.folder, kernel.name, strategy, seed, limit)
+                runs[strategy].append(job.result())
+    good = referee(kernel, [run for each in runs.values() for run in each])
+    arrivals = {}
+    for name, each in runs.items():
+        arrivals[name] = [min([limit, *(at for at, key in bests(run) if key in good)]) for run in each]
+        say(
+            f"  {name:<24}{geometric_mean(arrivals[name]):5.1f} s, of "
+            + " ".join(f"{one:.1f}" if one < limit else "-" for one in arrivals[name])
+            + f"; {sum(map(len, each)) / len(each):.0f} measurements a run"
+        )
+    return arrivals
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=9)
-    parser.add_argument("--limit", type=float, default=10, help="seconds that a run may take")
-    parser.add_argument("--strategies", nargs="*", default=STRATEGIES, help="Kernel Tuner's")
-    parser.add_argument("--dump", type=Path, help="write every run's bests and the referee's times there")
+    parser.add_argument("folder", nargs="?", type=Path, default=ROOT.parent / "shared" / "data" / "kernels")
+    parser.add_argument("--kernels", nargs="+", choices=["matmul", "xgemm", "tiled", "reduction"])
+    parser.add_argument("--seeds", type=int, default=7)
+    parser.add_argument("--limit", type=float, help="seconds that a run may take, in place of each kernel's")
+    parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help="Kernel Tuner's")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    known = kernels(options.folder)
+    races = [race(known[name], options) for name in options.kernels or known]
 
-    runs: dict[str, list[Run]] = {name: [] for name in ("Ridgetune", *options.strategies)}
-    for seed in range(options.seeds):
-        runs["Ridgetune"].append(run_ours(seed, options.limit))
-        for strategy in options.strategies:
-            runs[strategy].append(run_peer(strategy, seed, options.limit))
-
-    everyone = [run for each in runs.values() for run in each]
-    # A short pass first: most of the early bests are far from the goal, and need no more than that.
-    rough = referee({key for run in everyone for _, key in run.bests}, rounds=3)
-    times = dict.fromkeys(rough, math.inf) | referee(
-        {key for key in rough if rough[key] < 1.3 * min(rough.values())}, rounds=30
-    )
-    print(f"Best known: {min(times.values()):.3f} ms. Seconds to come within 5% of it, by seed:")
-    medians = {}
-    for name, each in runs.items():
-        arrivals = [run.arrival(times, options.limit) for run in each]
-        medians[name] = median(arrivals)
-        print(f"  {name:<24} median {medians[name]:5.1f}  " + " ".join(f"{one:5.1f}" for one in arrivals))
-    if options.dump:
-        options.dump.write_text(
-            repr((times, {name: [run.bests for run in each] for name, each in runs.items()}))
-        )
-    ours = medians.pop("Ridgetune")
-    if medians:
-        result = {"ours": ours, "peer": min(medians.values()), "ratio": min(medians.values()) / ours}
-        print(json.dumps(result) if options.json else f"Ratio: {result['ratio']:.2f}")
+    logs = {name: np.log([each[name] for each in races]) for name in races[0]}
+    ours = logs.pop(OURS)
+    strategy = min(logs, key=lambda name: logs[name].mean())
+    rng = np.random.default_rng(0)
+    drawn = [
+        rng.choice(each, (2_000, options.seeds), axis=1).mean(axis=(0, 2)) for each in (logs[strategy], ours)
+    ]
+    result = {
+        "strategy": strategy,
+        "each": np.exp((logs[strategy] - ours).mean(axis=1)).round(2).tolist(),
+        "interval": np.exp(np.quantile(drawn[0] - drawn[1], [0.05, 0.95])).round(2).tolist(),
+        "ours": math.exp(ours.mean()),
+        "peer": math.exp(logs[strategy].mean()),
+        "ratio": math.exp((logs[strategy] - ours).mean()),
+    }
+    text = "{ratio:.2f} times as fast as {strategy} (90% interval: {interval}); on each kernel: {each}"
+    print(json.dumps(result) if options.json else text.format(**result))
 
 
 if __name__ == "__main__":
