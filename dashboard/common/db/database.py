@@ -47,7 +47,8 @@ def _create() -> None:
     """Today's tables, in a tenth of the time that it takes to get there through every migration."""
     row = MigrationRecorder.Migration
     with connection.schema_editor() as editor:
-        for model in row, *apps.get_models():
+        editor.create_model(row)
+        for model in apps.get_models():
             if model._meta.can_migrate(connection):
                 editor.create_model(model)
         row.objects.bulk_create(row(app=app, name=name) for app, name in sorted(_migrations()))
