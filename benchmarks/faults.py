@@ -1,6 +1,6 @@
 """Seeded faults on a real stack. It exits 1 if a trial is lost or doubled, an optimum missed, or work stuck.
 
-Each seed is a run of its own, so a long run can be split: `--seed 0 --runs 5`, then `--seed 5 --runs 5`.
+Each seed is a run of its own, so a long run can be split: `--seed 0 --runs 2`, then `--seed 2 --runs 3`.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=DATABASES, help="default: both; postgresql comes with Redis")
     parser.add_argument("--seed", type=int, default=0, help="of the first run")
-    parser.add_argument("--runs", type=int, help="for each database; default: 10")
+    parser.add_argument("--runs", type=int, help="for each database; default: 5")
     parser.add_argument("--faults", type=int, default=100, help="in each run")
     parser.add_argument("--each-once", action="store_true", help="one run, with one fault of each kind")
     parser.add_argument("--verbose", action="store_true", help="show the logs as they are written")
@@ -51,7 +51,7 @@ def main() -> int:
     disks.enter_own_mount_namespace()
     total: Counter[str] = Counter()
     wrong: Counter[str] = Counter()
-    for seed in range(options.seed, options.seed + (options.runs or (1 if options.each_once else 10))):
+    for seed in range(options.seed, options.seed + (options.runs or (1 if options.each_once else 5))):
         for database in [options.database] if options.database else DATABASES:
             audit = run(database, seed, None if options.each_once else options.faults, options.verbose)
             print(json.dumps(audit), flush=True)

@@ -138,6 +138,7 @@ class FaultRun:
 
         def moving():
             self.studies.keep_going(["c"])
+            self.restart_agents()
             self.release_quarantined()
             time.sleep(0.1)
             return results() > before and "c" in self.studies.active().values()
@@ -146,6 +147,12 @@ class FaultRun:
         self.studies.keep_going()
         before = results()
         wait_for(moving, "results", 180)
+
+    def restart_agents(self):
+        """As a service manager would. An agent refuses to start on a disk that it cannot write to."""
+        for host in self.hosts:
+            if host.process.poll() == 2:
+                host.start()
 
     def release_quarantined(self):
         """As an admin would, once the host is mended."""
@@ -238,6 +245,7 @@ class FaultRun:
             )
 
         def all_there():
+            self.restart_agents()
             self.release_quarantined()
             online = [each for each in self.site.api("/agents") if each["status"] == "online"]
             return len(online) == len(cpus("set_aside || quarantine || trouble = ''")) == HOSTS
