@@ -12,7 +12,7 @@ from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
 from dashboard.common.db.bulk import insert_all, save_all
-from dashboard.common.db.instances import unsaved
+from dashboard.common.db.instances import loaded, unsaved
 from dashboard.common.db.prepared import prepared
 
 from .models import Agent, Attempt, Device, Gang, Job
@@ -28,6 +28,11 @@ insert = insert_all
 def save_job_states(jobs: Sequence[Job]) -> None:
     """For `transitions` alone."""
     save_all(jobs, ["state", "faults", "faulted_on", "must_pass"])
+
+
+def set_job_state(ids: Sequence[int], state: Job.State) -> None:
+    """For `transitions` alone."""
+    save_all([loaded(Job, ("id", "state"), (each, state.value)) for each in ids], ["state"])
 
 
 def save_ended_attempts(attempts: Sequence[Attempt]) -> None:

@@ -54,12 +54,6 @@ class StudyQuerySet(models.QuerySet["Study"]):
     def not_imported(self) -> "StudyQuerySet":
         return self.exclude(backend__in=Study.Import)
 
-    def locked(self, study_id: int) -> "Study":
-        """Every change to a study or its trials starts here, inside a transaction."""
-        if not (found := _locked(study_id)):
-            raise Study.DoesNotExist
-        return found[0]
-
 
 class StudyManager(models.Manager["Study"]):
     def get_queryset(self) -> models.QuerySet["Study"]:
@@ -68,6 +62,12 @@ class StudyManager(models.Manager["Study"]):
 
     def importing(self) -> models.QuerySet["Study"]:
         return super().get_queryset().filter(backend=Study.Import.UNDER_WAY)
+
+    def locked(self, study_id: int) -> "Study":
+        """Every change to a study or its trials starts here, inside a transaction."""
+        if not (found := _locked(study_id)):
+            raise Study.DoesNotExist
+        return found[0]
 
 
 class Study(Work):

@@ -85,21 +85,21 @@ def _as_json(rows: Sequence[models.Model], fields: list[Any]) -> str:
 
 
 def _values(rows: Sequence[models.Model], fields: list[Any]) -> list[tuple[Any, ...]]:
-    columns = []
+    columns, database = [], connections[DEFAULT_DB_ALIAS]
     for field in fields:
-        column, convert = map(attrgetter(field.attname), rows), _converter(field)
+        column, convert = map(attrgetter(field.attname), rows), _converter(field, database)
         columns.append(map(convert, column) if convert else column)
     return list(zip(*columns, strict=True))
 
 
-def _converter(field: Any) -> Callable[[Any], Any] | None:
+def _converter(field: Any, database: Any) -> Callable[[Any], Any] | None:
     if isinstance(field, OrderedJSONField):
         return field.get_prep_value
-    if connection.vendor != "sqlite":
+    if database.vendor != "sqlite":
         return _spell_float if isinstance(field, models.FloatField) else None
     if isinstance(field.target_field if field.is_relation else field, _PLAIN):
         return None
-    convert = functools.partial(field.get_db_prep_save, connection=connections[DEFAULT_DB_ALIAS])
+    convert = functools.partial(field.get_db_prep_save, connection=database)
     # The rows of one commit mostly share their times.
     return functools.cache(convert) if isinstance(field, models.DateTimeField) else convert
 

@@ -52,7 +52,7 @@ class Dispatcher:
 
         chosen = [job.id for job, _ in plan]
         payloads = dict(queries.payloads(chosen))
-        transitions.apply_where_allowed(queries.jobs_among(chosen), transitions.Event.ASSIGN)
+        transitions.assign(chosen)
         now, expiry = timezone.now(), next_expiry()
         attempts = [
             queries.new_attempt(job_id=job.id, device_id=to.id, assigned_at=now, lease_expires_at=expiry)

@@ -55,6 +55,11 @@ def save(jobs: Sequence[Job]) -> None:
     queries.save_job_states(jobs)
 
 
+def assign(job_ids: Sequence[int]) -> None:
+    """Queued jobs, whose rows are locked."""
+    queries.set_job_state(job_ids, TABLE[Event.ASSIGN][1])
+
+
 def apply_where_allowed(jobs: QuerySet[Job], event: Event, **fields: object) -> int:
     """In one statement, which also sets `fields`. Returns how many jobs changed."""
     sources, target = TABLE[event]
