@@ -7,6 +7,7 @@ from django.db import transaction
 
 from dashboard.fleet.hosts import waiting
 from tuner.search import Proposal, explain, get_strategy
+from tuner.search.stopping import FEWEST_TRIALS_TO_STOP, settled
 from tuner.statistics.accuracy import score_batches
 
 from .. import queries
@@ -22,8 +23,6 @@ from .history import HistoryCache, history_of
 MOST_ABANDONED_IN_A_ROW = 8
 MOST_PROPOSALS = 1_024
 BUILT_BESIDE_BASELINE = 5
-# With fewer, a model that expects no gain has probably not found the good region yet.
-FEWEST_TRIALS_TO_STOP = 24
 _BLIND_STRATEGIES = ("grid", "random")
 
 
@@ -160,10 +159,10 @@ def _reason_to_stop(study: Study, cache: HistoryCache) -> str:
         # A point above the roof means that the FLOP or byte counts are wrong.
         if position and position.share >= study.stop_at_roof and not position.above_roof:
             return f"Trial {study.leader.number} reached {position.share:.0%} of the roof."
-    gain = study.insight.get("expected_gain")
-    informed = min(len(cache.history), study.insight.get("trials", 0)) >= FEWEST_TRIALS_TO_STOP
-    if study.stop_below_gain and informed and gain is not None and gain < study.stop_below_gain:
-        return f"The gain still expected fell to {gain:.1%}."
+    if study.stop_below_gain and study.insight.get("trials", 0) >= FEWEST_TRIALS_TO_STOP:
+        gain = study.insight["expected_gain"]
+        if settled(list(cache.history.values()), gain, study.stop_below_gain):
+            return f"The gain still expected fell to {gain:.1%}."
     return ""
 
 
