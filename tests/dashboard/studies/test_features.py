@@ -2,7 +2,8 @@
 
 import pytest
 
-from agents.protocol.features import FEATURES
+from agents.protocol import features
+from agents.protocol.features import FEATURES, UNLINKED
 from agents.protocol.jobs import Build
 from dashboard.fleet.hosts import agents
 
@@ -22,6 +23,15 @@ def test_an_older_agent_gets_only_the_studies_that_it_understands(fleet, owner):
     assert [study.state for study in studies] == ["finished", "finished"]
     entries = [{job.kernel.entry for job in host.jobs if hasattr(job, "kernel")} for host in (old, new)]
     assert entries == [{"toy"}, {"novel", "toy"}]
+
+
+@pytest.mark.parametrize(("other", "unlinked"), [(FEATURES, True), ((), False)])
+def test_a_quicker_build_is_used_only_if_every_device_can_load_it(fleet, owner, monkeypatch, other, unlinked):
+    monkeypatch.setattr(features, "quicker_with", lambda job: [UNLINKED])
+    hosts = fleet.join(bowl, name="new"), fleet.join(bowl, name="other", features=other)
+    assert tuned(fleet, owner, TEXT, budget=8).state == "finished"
+    assert {job.unlinked for host in hosts for job in host.jobs if isinstance(job, Build)} == {unlinked}
+    assert all(host.measured() for host in hosts)
 
 
 @pytest.mark.parametrize("lacking", ["runner", "builder"])
