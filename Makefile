@@ -6,7 +6,7 @@ WHEELS_PYTHON ?= 3.12
 WHEELS_MACHINE ?= x86_64
 REPORT ?= build/gpu-check.json
 
-.PHONY: run test install lint frameworks wheels gpu-check
+.PHONY: run test install lint benchmark frameworks wheels gpu-check
 
 run: install
 	@exec $(BIN)/ridgetune serve --demo
@@ -19,6 +19,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The README's figures. It takes about two hours, on a machine that does nothing else.
+benchmark: install
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[benchmarks,opencl,peers,tvm]'
+	@missed=0; for each in 'search.py --parts cold left-out peers warm' clock.py tuning.py overhead.py startup.py \
+		verdict.py compare.py scheduler.py layouts.py faults.py; do \
+		echo "== $$each"; $(BIN)/python benchmarks/$$each || missed=1; done; exit $$missed
 
 install: $(INSTALLED)
 

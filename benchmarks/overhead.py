@@ -6,8 +6,8 @@ start-up (a first study warms everything), the compilers' own processes, the lau
 and the closing verdict, which runs once per study.
 
 The peer is a tracker, a server and an `RPCRunner` on loopback, which launch the same kernel twice, the
-fewest that they can. `peer` is that runner as TVM ships it: its builder makes archives, and its server
-links each one. `peer_prelinked` is the stricter figure, for which it is handed linked libraries.
+fewest that they can. It is handed linked libraries, since our linker is left out too. `peer_linking` is that
+runner as TVM ships it: its builder makes archives, and its server links each one.
 """
 
 import argparse
@@ -26,7 +26,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.e2e.processes import Site, free_port
 
-TARGET = 7
+TARGET = 4
 LENGTH = 64
 WARM_UP = 30
 LOOPBACK = "127.0.0.1"
@@ -201,23 +201,24 @@ def main() -> None:
         parser.error("each side needs at least 2 candidates")
 
     report = sys.stderr if options.json else sys.stdout
-    peer = ratio = prelinked = None
+    peer = ratio = linking = None
     with tempfile.TemporaryDirectory() as folder:
         costs = measure_ours(Path(folder), options.candidates, options.strategy)
         ours = sum(costs.values())
         print(table("Ridgetune", costs), file=report, flush=True)
         if not options.ours_only:
             archived, linked = measure_peer(Path(folder), options.peer_candidates)
-            peer, prelinked = sum(archived.values()), sum(linked.values())
+            peer, linking = sum(linked.values()), sum(archived.values())
             ratio = peer / ours
-            print(table("TVM's RPC runner", archived), file=report)
-            print(table("The same, handed linked libraries", linked), file=report)
-            print(
-                f"The ratio is {ratio:.2f} (prelinked: {prelinked / ours:.2f}); the target is {TARGET}.",
-                file=report,
-            )
+            print(table("TVM's RPC runner", linked), file=report)
+            print(table("The same, linking each candidate", archived), file=report)
+            print(f"The ratio is {ratio:.2f}; the target is {TARGET}.", file=report)
     if options.json:
-        print(json.dumps({"ours": ours, "peer": peer, "ratio": ratio, "peer_prelinked": prelinked}))
+        print(
+            json.dumps(
+                {"ours": ours, "peer": peer, "ratio": ratio, "peer_prelinked": peer, "peer_linking": linking}
+            )
+        )
 
 
 if __name__ == "__main__":

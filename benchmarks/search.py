@@ -6,12 +6,14 @@ A score is the optimum's time over the best time found after N distinct evaluati
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be limited)
+import search_priors
 from search_cost import proposal_costs
 from search_kernels import simulated_recordings
 from threadpoolctl import threadpool_limits
@@ -20,17 +22,21 @@ from tuner.errors import InputError
 from tuner.formats.recording import Recording, read_recording
 from tuner.replay import replay
 from tuner.search import DEFAULT_STRATEGY, Observation, SearchState, explain
+from tuner.search.stopping import FEWEST_TRIALS_TO_STOP, settled
 from tuner.space import Point
 
-PARTS = ("cold", "peers", "warm", "stop", "cost")
+PARTS = ("cold", "left-out", "peers", "warm", "stop", "cost")
 SUITE = ("convolution__", "gemm__", "dedispersion__MI250X", "dedispersion__W")
 MARKS = (20, 50, 100, 200)
 HISTORY = 200
 WARM_BUDGET = 100
 STOP_GAIN = 0.01
-FIRST_STOP = 24
 
 Runs = Callable[[str], Iterable[list[Point]]]
+
+
+def kernel_of(name: str) -> str:
+    return name.split("__")[0]
 
 
 class Benchmark:
@@ -39,7 +45,10 @@ class Benchmark:
     ) -> None:
         self.recordings, self.judged, self.options = recordings, judged, options
         self.seeds = range(options.seeds)
-        self.cold = cache(lambda name, seed: self.search(name, seed, HISTORY))
+        self.cold = cache(lambda name, seed: self.search(name, seed, options.budget))
+        self.priors_without = cache(
+            lambda kernel: search_priors.fit({n: r for n, r in recordings.items() if kernel_of(n) != kernel})
+        )
         self.best = {
             name: min(result.time_ms or np.inf for result in recording.results.values())
             for name, recording in recordings.items()
@@ -56,11 +65,18 @@ class Benchmark:
         settings = {"strategy": strategy, "budget": budget, "in_flight": self.options.in_flight}
         return replay(self.recordings[name], seed=seed, warm=list(warm), **settings)
 
+    def left_out(self, name: str) -> list[list[Point]]:
+        """With priors that were fitted without this kernel, on any device."""
+        recording = Recording(copy(self.recordings[name].space), self.recordings[name].results)
+        settings = {"budget": self.options.budget, "in_flight": self.options.in_flight}
+        with search_priors.using(self.priors_without(kernel_of(name))):
+            return [replay(recording, strategy=DEFAULT_STRATEGY, seed=s, **settings) for s in self.seeds]
+
     def history(self, name: str, seed: int, kind: str) -> Iterable[Recording]:
         """200 measurements of the same kernel on each other device."""
         rng = np.random.default_rng(seed)
         for other, recording in self.recordings.items():
-            if other == name or other.split("__")[0] != name.split("__")[0]:
+            if other == name or kernel_of(other) != kernel_of(name):
                 continue
             if kind == "sampled":
                 points = list(map(tuple, recording.space.sample(rng, HISTORY).tolist()))
@@ -75,8 +91,9 @@ class Benchmark:
         times = [self.recordings[name].results[point].time_ms or np.inf for point in points[:budget]]
         return np.pad(self.best[name] / np.minimum.accumulate(times), (0, budget - len(times)), "edge")
 
-    def report(self, method: str, runs: Runs, budget: int = MARKS[-1]) -> float:
+    def report(self, method: str, runs: Runs, most: int = MARKS[-1]) -> float:
         """Print a row of the table, and return its median evaluations to within 5%."""
+        budget = min(most, self.options.budget)
         curves = {
             name: np.array([self.curve(name, run, budget) for run in runs(name)]) for name in self.judged
         }
@@ -102,13 +119,15 @@ class Benchmark:
             for seed in self.seeds:
                 points = self.cold(name, seed)
                 history = [Observation(point, recording.results[point].time_ms) for point in points]
-                for end in range(FIRST_STOP, HISTORY + 1, 8):
+                for end in range(FEWEST_TRIALS_TO_STOP, len(history) + 1, 8):
+                    if not settled(history[:end], 0, STOP_GAIN):
+                        continue
                     gain = explain(SearchState(recording.space, history[:end], seed=seed)).expected_gain
-                    if gain is not None and gain < STOP_GAIN:
+                    if settled(history[:end], gain, STOP_GAIN):
                         ends.append((end, self.curve(name, points, end)[-1]))
                         break
         runs = len(self.judged) * len(self.seeds)
-        self.say(f"\nThe expected gain fell under {STOP_GAIN:.0%} in {len(ends)} of {runs} runs.")
+        self.say(f"\nAt a threshold of {STOP_GAIN:.0%}, {len(ends)} of {runs} runs stopped.")
         if ends:
             trials, scores = np.array(ends).T
             self.say(
@@ -121,6 +140,23 @@ class Benchmark:
         print(line, file=sys.stderr if self.options.json else sys.stdout, flush=True)
 
 
+def peers(bench: Benchmark) -> Iterator[float]:
+    # Kernel Tuner takes seconds to import.
+    from search_peers import STRATEGIES, kernel_tuner_runs, optuna_runs
+
+    options, size = bench.options, (bench.options.budget, len(bench.seeds))
+    for strategy in STRATEGIES if "all" in options.kernel_tuner_strategy else options.kernel_tuner_strategy:
+        yield bench.report(
+            f"Kernel Tuner `{strategy}`",
+            lambda name, strategy=strategy: kernel_tuner_runs(bench.recordings[name], *size, strategy),
+        )
+    for sampler in options.optuna_sampler:
+        yield bench.report(
+            f"Optuna `{sampler}`",
+            lambda name, sampler=sampler: optuna_runs(bench.recordings[name], *size, sampler),
+        )
+
+
 def run(bench: Benchmark, parts: list[str]) -> dict[str, float]:
     seeds, medians = bench.seeds, {}
     bench.say(f"{len(bench.judged)} recordings, {len(seeds)} seeds, {bench.options.in_flight} in flight\n")
@@ -129,6 +165,8 @@ def run(bench: Benchmark, parts: list[str]) -> dict[str, float]:
     if "cold" in parts:
         bench.report("Random", lambda name: (bench.search(name, s, MARKS[-1], (), "random") for s in seeds))
         medians["ours"] = bench.report("Ridgetune", lambda name: (bench.cold(name, s) for s in seeds))
+    if "left-out" in parts:
+        bench.report("Ridgetune, each kernel left out", bench.left_out)
     for kind in ("searched", "sampled", "shuffled") if "warm" in parts else ():
 
         def warm(name: str, kind: str = kind) -> Iterable[list[Point]]:
@@ -136,17 +174,7 @@ def run(bench: Benchmark, parts: list[str]) -> dict[str, float]:
 
         bench.report(f"Ridgetune, {kind} history", warm, WARM_BUDGET)
     if "peers" in parts:
-        # Kernel Tuner takes seconds to import.
-        from search_peers import kernel_tuner_runs, optuna_runs
-
-        strategy, size = bench.options.kernel_tuner_strategy, (MARKS[-1], len(seeds))
-        medians["peer"] = min(
-            bench.report(
-                f"Kernel Tuner `{strategy}`",
-                lambda name: kernel_tuner_runs(bench.recordings[name], *size, strategy),
-            ),
-            bench.report("Optuna TPE", lambda name: optuna_runs(bench.recordings[name], *size)),
-        )
+        medians["peer"] = min(peers(bench))
     if "stop" in parts:
         bench.stopping()
     if "cost" in parts:
@@ -165,8 +193,12 @@ def main() -> None:
     parser.add_argument("--on", choices=["suite", "others", "simulated"], default="suite")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=15)
+    parser.add_argument("--budget", type=int, choices=MARKS, default=MARKS[-1])
     parser.add_argument("--in-flight", type=int, default=8)
-    parser.add_argument("--kernel-tuner-strategy", default="adaptive_tabu_greywolf")
+    parser.add_argument(
+        "--kernel-tuner-strategy", nargs="*", default=["adaptive_tabu_greywolf"], help="or all"
+    )
+    parser.add_argument("--optuna-sampler", nargs="*", default=["TPESampler"], help="such as GPSampler")
     parser.add_argument("--each", action="store_true", help="also a row for each recording")
     parser.add_argument("--json", action="store_true", help="the median evaluations to within 5%%")
     options = parser.parse_args()

@@ -15,6 +15,8 @@ from constraint import FunctionConstraint
 from tuner.formats.recording import Recording
 from tuner.space import Point
 
+STRATEGIES = tuple(kernel_tuner.interface.strategy_map)
+
 
 def kernel_tuner_runs(recording: Recording, budget: int, seeds: int, strategy: str) -> Iterator[list[Point]]:
     """Its own simulation mode, on the recording written as one of its cache files."""
@@ -53,15 +55,16 @@ def kernel_tuner_runs(recording: Recording, budget: int, seeds: int, strategy: s
             yield [point for point in points if point in recording.results]
 
 
-def optuna_runs(recording: Recording, budget: int, seeds: int) -> Iterator[list[Point]]:
-    """TPE with its defaults. A suggestion that is illegal or a repeat costs it nothing: it is moved to the
-    nearest untried legal point. A failure counts as infinitely slow, so that it is learned from."""
+def optuna_runs(recording: Recording, budget: int, seeds: int, sampler: str) -> Iterator[list[Point]]:
+    """A sampler with its defaults. A suggestion that is illegal or a repeat costs it nothing: it is moved to
+    the nearest untried legal point. It is told the logarithm of the time, which suits a Gaussian process. A
+    failure counts as infinitely slow, so that it is learned from."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space, legal = recording.space, np.array(list(recording.results))
     sizes = np.array([len(values) for values in space.values])
     scaled = legal / sizes
     for seed in range(seeds):
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        study = optuna.create_study(sampler=getattr(optuna.samplers, sampler)(seed=seed))
         tried: list[int] = []
         for _ in range(min(budget, len(legal))):
             trial = study.ask()
@@ -74,5 +77,5 @@ def optuna_runs(recording: Recording, budget: int, seeds: int) -> Iterator[list[
             distance = np.abs(scaled - wish / sizes) @ np.ones(len(sizes))
             distance[tried] = np.inf
             tried.append(int(distance.argmin()))
-            study.tell(trial, recording.results[tuple(legal[tried[-1]].tolist())].time_ms or np.inf)
+            study.tell(trial, np.log(recording.results[tuple(legal[tried[-1]].tolist())].time_ms or np.inf))
         yield list(map(tuple, legal[tried].tolist()))

@@ -75,7 +75,7 @@ def run_peer(folder: Path, name: str, strategy: str, seed: int, limit: float) ->
     np.random.seed(seed)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), warnings.catch_warnings(action="ignore"):
         os.environ |= {"POCL_CACHE_DIR": scratch, "PYOPENCL_NO_CACHE": "1"}
-        arguments = kernel.for_kernel_tuner()
+        arguments = kernel.for_kernel_tuner(Path(scratch))
         began = time.monotonic()
         with suppress(TimeIsUp):
             kernel_tuner.tune_kernel(

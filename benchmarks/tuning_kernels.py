@@ -89,12 +89,13 @@ class Kernel:
             for each in self.problem.arguments
         ]
 
-    def for_kernel_tuner(self) -> dict:
+    def for_kernel_tuner(self, folder: Path) -> dict:
         problem, arguments = self.problem, self.arguments()
+        (path := folder / Path(problem.source).name).write_text(self.source)
         pairs = list(zip(problem.arguments, arguments, strict=True))
         answer = self.answer(*(array for each, array in pairs if each.shape and each.role == "in"))
         given = {
-            "kernel_source": self.source,
+            "kernel_source": str(path),
             "arguments": arguments,
             "tune_params": dict(zip(problem.space.names, map(list, problem.space.values), strict=True)),
             "restrictions": [each.text for each in problem.space.constraints],
@@ -159,7 +160,8 @@ def kernels(folder: Path) -> dict[str, Kernel]:
     tiled = (theirs / "matmul.cl").read_bytes().replace(b"WIDTH 4096", b"WIDTH 256")
     reduction = prepare_files(
         "reduction.toml",
-        (tests / "reduction.toml").read_bytes().replace(b"262144", b"2097152"),
+        # On PoCL, Kernel Tuner cannot build it with an unroll factor of 0.
+        (tests / "reduction.toml").read_bytes().replace(b"262144", b"2097152").replace(b"[0, 1,", b"[1,"),
         {
             "reduction.cl": (theirs / "reduction.cl").read_bytes(),
             "check.py": (tests / "check.py").read_bytes(),
