@@ -16,6 +16,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -99,9 +100,11 @@ def write_versions(folder: Path, number: int, *, slower: bool) -> None:
 
 def one_after_the_other(folder: Path, seconds: float) -> str:
     """Yuen's interval for the trimmed means, which is the unpaired form of ours."""
-    (folder / "timer.c").write_text(TIMER)
-    for name in "base", "new":
-        subprocess.run(["cc", "-O3", f"{name}.c", "timer.c", "-o", name], cwd=folder, check=True)
+    builds = [
+        subprocess.Popen(["cc", "-O3", f"{name}.c", "timer.o", "-o", name], cwd=folder) for name in ("base", "new")
+    ]
+    if [build.wait() for build in builds] != [0, 0]:
+        raise RuntimeError("the peer's timer did not build")
     base, new = (
         np.log(np.array(subprocess.check_output([folder / name, str(seconds / 2)]).split(), float))
         for name in ("base", "new")
@@ -110,58 +113,70 @@ def one_after_the_other(folder: Path, seconds: float) -> str:
     return "slower" if low > np.log1p(MARGIN) else "faster" if high < -np.log1p(MARGIN) else "tie"
 
 
-def count(server: ridgetune.Connection, folder: Path, comparisons: int, *, slower: bool) -> dict[str, int]:
-    """How often each method says `slower`, and `faster`."""
-    said = dict.fromkeys(["ours_slower", "ours_faster", "peer_slower", "peer_faster"], 0)
+def run_pass(server: ridgetune.Connection, folder: Path, comparisons: int, neighbours: int) -> list[dict[str, Any]]:
+    """Equal and slower code alternate, so the counts that it prints on the way are fair at any point."""
+    rows = {side: {"false_alarms": 0, "found": 0} for side in ("ours", "peer")}
+    began = time.perf_counter()
     for number in range(comparisons):
-        write_versions(folder, number, slower=slower)
-        ours = server.compare(folder / "problem.toml", folder / "new.c", progress=False)
-        peer = one_after_the_other(folder, 2 * ours.versions[0]["device_seconds"])
-        print(list(KERNELS)[number % len(KERNELS)], ours, peer, file=sys.stderr)
-        for key in said.keys() & {f"ours_{ours.verdict}", f"peer_{peer}"}:
-            said[key] += 1
-    return said
+        for slower in False, True:
+            write_versions(folder, number, slower=slower)
+            ours = server.compare(folder / "problem.toml", folder / "new.c", progress=False)
+            if ours.verdict is None:  # It was cancelled, as by Ctrl-C.
+                sys.exit(str(ours))
+            peer = one_after_the_other(folder, 2 * ours.versions[0]["device_seconds"])
+            kernel = list(KERNELS)[number % len(KERNELS)]
+            print(kernel, "slower" if slower else "equal", ours, "The peer:", peer, file=sys.stderr)
+            for side, verdict in ("ours", ours.verdict), ("peer", peer):
+                rows[side]["found"] += slower and verdict == "slower"
+                rows[side]["false_alarms"] += not slower and verdict != "tie"
+        if (done := number + 1) % 10 == 0 or done == comparisons:
+            counts = "; ".join(
+                f"{side} {row['false_alarms']} false alarms, {row['found']} found" for side, row in rows.items()
+            )
+            seconds = time.perf_counter() - began
+            print(f"{neighbours} busy, {done} of {comparisons}, {seconds:.0f} s: {counts}", flush=True)
+    return [{"neighbours": neighbours, "side": side, **row} for side, row in rows.items()]
 
 
-def command_seconds(folder: Path) -> float:
-    """The whole command, with no server running."""
+def command_seconds(folder: Path, *, first_use: bool) -> float:
+    """The whole command, with no server running. Its first use also creates the database."""
     write_versions(folder, 0, slower=False)
-    with closing(Site(folder / "alone")) as site:
+    with closing(Site(folder / f"alone-{first_use}", fresh=first_use)) as site:
         began = time.perf_counter()
-        site.run("compare", folder / "problem.toml", folder / "new.c")
-        return time.perf_counter() - began
+        found = site.json("compare", folder / "problem.toml", folder / "new.c")
+        seconds = time.perf_counter() - began
+    time_ms, data = found["versions"][0]["cases"][0]["time_ms"], "an empty" if first_use else "a used"
+    print(f"The command takes {seconds:.1f} s for {time_ms:.2f} ms kernels, on {data} data folder.", flush=True)
+    return seconds
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--comparisons", type=int, default=100)
     parser.add_argument(
-        "--neighbours", type=int, nargs="+", default=[0, 1], help="busy processes in each pass"
+        "--neighbours", type=int, nargs="*", default=[0, 1], help="busy processes in each pass"
     )
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     rows, total = [], options.comparisons
     with tempfile.TemporaryDirectory() as name, closing(Site(name)) as site:
-        seconds = command_seconds(folder := Path(name))
-        print(f"The command takes {seconds:.1f} s.", flush=True)
+        folder = Path(name)
+        seconds, first_seconds = (command_seconds(folder, first_use=each) for each in (False, True))
+        (folder / "timer.c").write_text(TIMER)
+        subprocess.run(["cc", "-O3", "-c", "timer.c"], cwd=folder, check=True)
         site.serve("--no-probes")
         server = ridgetune.connect(site.url, site.token)
         for neighbours in options.neighbours:
             with ExitStack() as exits:
                 for _ in range(neighbours):
                     exits.callback(exits.enter_context(subprocess.Popen([sys.executable, "-c", FITFUL])).kill)
-                equal, slowed = (count(server, folder, total, slower=each) for each in (False, True))
-            for side in "ours", "peer":
-                alarms, found = equal[f"{side}_slower"] + equal[f"{side}_faster"], slowed[f"{side}_slower"]
-                rows.append({"neighbours": neighbours, "side": side, "false_alarms": alarms, "found": found})
-                print(
-                    f"{neighbours} busy, {side}: {alarms} of {total} false alarms; {found} found", flush=True
-                )
+                rows += run_pass(server, folder, total, neighbours)
     if options.json:
-        print(json.dumps({"comparisons": total, "command_seconds": seconds, "passes": rows}))
+        times = {"command_seconds": seconds, "first_use_seconds": first_seconds}
+        print(json.dumps({"comparisons": total, **times, "passes": rows}))
     ours = [row for row in rows if row["side"] == "ours"]
     missed = any(row["false_alarms"] > 0.01 * total or row["found"] < 0.95 * total for row in ours)
-    return int(missed or seconds >= 10)
+    return int(missed or max(seconds, first_seconds) >= 10)
 
 
 if __name__ == "__main__":
