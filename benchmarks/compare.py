@@ -101,7 +101,8 @@ def write_versions(folder: Path, number: int, *, slower: bool) -> None:
 def one_after_the_other(folder: Path, seconds: float) -> str:
     """Yuen's interval for the trimmed means, which is the unpaired form of ours."""
     builds = [
-        subprocess.Popen(["cc", "-O3", f"{name}.c", "timer.o", "-o", name], cwd=folder) for name in ("base", "new")
+        subprocess.Popen(["cc", "-O3", f"{name}.c", "timer.o", "-o", name], cwd=folder)
+        for name in ("base", "new")
     ]
     if [build.wait() for build in builds] != [0, 0]:
         raise RuntimeError("the peer's timer did not build")
@@ -113,7 +114,9 @@ def one_after_the_other(folder: Path, seconds: float) -> str:
     return "slower" if low > np.log1p(MARGIN) else "faster" if high < -np.log1p(MARGIN) else "tie"
 
 
-def run_pass(server: ridgetune.Connection, folder: Path, comparisons: int, neighbours: int) -> list[dict[str, Any]]:
+def run_pass(
+    server: ridgetune.Connection, folder: Path, comparisons: int, neighbours: int
+) -> list[dict[str, Any]]:
     """Equal and slower code alternate, so the counts that it prints on the way are fair at any point."""
     rows = {side: {"false_alarms": 0, "found": 0} for side in ("ours", "peer")}
     began = time.perf_counter()
@@ -131,7 +134,8 @@ def run_pass(server: ridgetune.Connection, folder: Path, comparisons: int, neigh
                 rows[side]["false_alarms"] += not slower and verdict != "tie"
         if (done := number + 1) % 10 == 0 or done == comparisons:
             counts = "; ".join(
-                f"{side} {row['false_alarms']} false alarms, {row['found']} found" for side, row in rows.items()
+                f"{side} {row['false_alarms']} false alarms, {row['found']} found"
+                for side, row in rows.items()
             )
             seconds = time.perf_counter() - began
             print(f"{neighbours} busy, {done} of {comparisons}, {seconds:.0f} s: {counts}", flush=True)
@@ -146,7 +150,9 @@ def command_seconds(folder: Path, *, first_use: bool) -> float:
         found = site.json("compare", folder / "problem.toml", folder / "new.c")
         seconds = time.perf_counter() - began
     time_ms, data = found["versions"][0]["cases"][0]["time_ms"], "an empty" if first_use else "a used"
-    print(f"The command takes {seconds:.1f} s for {time_ms:.2f} ms kernels, on {data} data folder.", flush=True)
+    print(
+        f"The command takes {seconds:.1f} s for {time_ms:.2f} ms kernels, on {data} data folder.", flush=True
+    )
     return seconds
 
 

@@ -165,7 +165,7 @@ class Connection:
         options: str | Sequence[str] = (),
         sizes: Sequence[Config] = (),
         device: str = "",
-        fail_slower: float | None = None,
+        fail_slower: float | str | None = None,
         retune: int = 0,
         config: str = "auto",
         rank: bool = False,
@@ -184,7 +184,7 @@ class Connection:
             self._pool,
             sizes=forms.sizes([sizes] if isinstance(sizes, Mapping) else sizes),
             device=device,
-            threshold=fail_slower,
+            threshold=None if fail_slower is None else versions.slowdown(fail_slower),
             retune=retune,
             config=config,
             ranking=rank,
@@ -197,9 +197,16 @@ class Connection:
         """For each device model and size, the kernel's best results as `points`, and their `steps`."""
         return list(self._client.get("kernels/history", name=kernel))
 
-    def watch(self, kernel: str, *, hours: float = 24, threshold: float = 0.05, retune: int = 0) -> Document:
+    def watch(
+        self, kernel: str, *, hours: float = 24, threshold: float | str = 0.05, retune: int = 0
+    ) -> Document:
         """Has the server measure the kernel's winners again and again, and report a slowdown."""
-        wanted = {"name": kernel, "every_hours": hours, "threshold": threshold, "retune": retune}
+        wanted = {
+            "name": kernel,
+            "every_hours": hours,
+            "threshold": versions.slowdown(threshold),
+            "retune": retune,
+        }
         return dict(self._client.post_json("watches", {**wanted, "pool": self._pool}))
 
     def best(
@@ -406,7 +413,7 @@ def compare(problem: File, *others: File, pool: str = "", **options: Any) -> Com
         base, new: git revisions. The default for `new` is the work tree.
         compilers, options: one is set against the problem's own. Of several, the first is the base's.
         sizes: the cases, as in `[{"n": 512}, {"n": 4096}]`.
-        fail_slower: the slowdown that makes `passed` false, such as 0.05.
+        fail_slower: the slowdown that makes `passed` false, such as 0.05 or "5%".
         retune: a budget for tuning each version afresh, after which the winners are compared.
         config: `shipped`, `best` for the best known, or `auto` for the best known where that is fair.
         rank: look for the best version, as in a folder.

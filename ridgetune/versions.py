@@ -153,6 +153,16 @@ def submit(client: Client, wanted: Wanted, pool: str = "", **fields: Any) -> Wor
     )
 
 
+def slowdown(share: float | str) -> float:
+    """From `5%` or `0.05`. A bare 5 could mean 5% or five times, so it is refused."""
+    text = str(share)
+    with suppress(ValueError):
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= value < (1_000 if text.endswith("%") else 1):
+            return value
+    raise InputError(f"{share!r} is not a share such as 5% or 0.05")
+
+
 def _listed(wanted: Wanted) -> list[Path]:
     """A folder gives its problem files or, if it has none, its sources."""
     found = []

@@ -1,11 +1,12 @@
 from datetime import datetime
+from typing import Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from dashboard.accounts.models import User
 from dashboard.studies.kind import STUDIES
 from dashboard.studies.models import Study
-from dashboard.work.kinds import Kind, State
+from dashboard.work.kinds import Kind, State, Status
 
 from .models import Comparison
 
@@ -17,6 +18,9 @@ class Comparisons(Kind[Comparison]):
     step, period_seconds = "dashboard.comparisons.engine.advance.advance", 1
     again = "dashboard.comparisons.sources.compare_again"
     position, deletable = 3, True
+
+    def status_cases(self) -> list[tuple[Any, Status]]:
+        return [*super().status_cases(), (Q(run_need="") & ~Q(message=""), Status.WAITING)]
 
     def waits_for(self, work: Comparison) -> str:
         return work.queue.pause_reason or work.message

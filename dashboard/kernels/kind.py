@@ -1,5 +1,9 @@
+from typing import Any
+
+from django.db.models import Q
+
 from dashboard.comparisons.kind import COMPARISONS
-from dashboard.work.kinds import Kind, State
+from dashboard.work.kinds import Kind, State, Status
 
 from .models import Watch
 
@@ -11,6 +15,9 @@ class Watches(Kind[Watch]):
     step, period_seconds = "dashboard.kernels.checks.advance", 5
     position = 1
     on_overview = False  # It always runs. The overview shows its slowdowns.
+
+    def status_cases(self) -> list[tuple[Any, Status]]:
+        return [*super().status_cases(), (~Q(message=""), Status.WAITING)]
 
     def waits_for(self, work: Watch) -> str:
         return work.queue.pause_reason or work.message

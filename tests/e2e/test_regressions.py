@@ -53,7 +53,7 @@ def test_revisions_rewrites_and_options_from_python(served, tmp_path):
     repository.write({"k/kernel.c": kernel(200_000), "k/problem.toml": TEXT})
     problem, status = tmp_path / "k/problem.toml", repository.git("status", "--porcelain")
 
-    slower = server.compare(problem, base="main", fail_slower=0.05)
+    slower = server.compare(problem, base="main", fail_slower="5%")
     assert (slower.verdict, slower.passed) == ("slower", False) and 0.15 < slower.interval[1] < 0.6
     assert slower.versions[0]["provenance"]["dirty"] and "main has no problem.toml" in slower.warnings[0]
     assert repository.git("status", "--porcelain") == status
@@ -78,7 +78,11 @@ def test_revisions_rewrites_and_options_from_python(served, tmp_path):
         {"k/kernel.c": '#include "body.inc"', "k/body.inc": kernel(), "b/body.inc": kernel(1, 3)}
     )
     assert server.compare(problem, tmp_path / "b/body.inc").versions[0]["outcome"] == "wrong_result"
-    for arguments, message in ({}, "nothing to compare"), ({"base": "nowhere"}, "knows no revision"):
+    for arguments, message in [
+        ({}, "nothing to compare"),
+        ({"base": "nowhere"}, "knows no revision"),
+        ({"base": "main", "fail_slower": 5}, "share such as 5%"),
+    ]:
         with pytest.raises(ridgetune.InputError, match=message):
             server.compare(problem, **arguments)
 

@@ -117,6 +117,7 @@ def test_it_says_what_it_waits_for_and_an_old_agent_gets_none_of_it(fleet, owner
     fleet.run()
     comparison.refresh_from_db()
     assert "versions of a kernel" in comparison.message and not old.jobs
+    assert COMPARISONS.status(comparison) == "waiting"
     join(fleet, name="newer")
     fleet.run()
     comparison.refresh_from_db()

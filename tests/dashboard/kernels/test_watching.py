@@ -135,6 +135,7 @@ def test_each_host_is_checked_and_a_check_does_not_wait_for_one_that_left(fleet,
     host.row.devices.update(present=False)
     fleet.run()
     assert "No Model A" in WATCHES.message(WATCHES.find(owner, watch.id))
+    assert WATCHES.status(WATCHES.find(owner, watch.id)) == "waiting"
     host.row.devices.update(present=True)
     Target.objects.update(next_check_at=timezone.now())
     fleet.step()

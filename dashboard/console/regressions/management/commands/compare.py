@@ -160,11 +160,7 @@ def _save(path: Path, content: bytes) -> None:
 
 
 def slowdown(text: str) -> float:
-    """A bare 5 could mean 5% or five times, so it is refused."""
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = -1
-    if not 0 <= share < (1_000 if text.endswith("%") else 1):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 5% or 0.05")
-    return share
+        return versions.slowdown(text)
+    except ridgetune.InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
