@@ -29,7 +29,7 @@ from tuner.statistics.comparison import CONFIDENCE, MARGIN
 N = 16_384
 # Each is one repetition, bound by something else: latency, the second-level cache, arithmetic.
 KERNELS = {
-    "chain": "for (int i = 0; i < 25000; i++) s = s * 6364136223846793005UL + (s >> 7);",
+    "chain": "for (int i = 0; i < 40000; i++) s = s * 6364136223846793005UL + (s >> 7);",
     "stream": f"for (int k = 0; k < 16; k++) {{ for (int i = 0; i < {N}; i++) y[i] = x[i] * 3 + 1; KEEP; }}",
     "matmul": "for (int i = 0; i < 64; i++) for (int k = 0; k < 64; k++) for (int j = 0; j < 64; j++)"
     " y[i * 64 + j] += x[i * 64 + k] * x[k * 64 + j];",

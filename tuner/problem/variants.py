@@ -8,6 +8,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from tuner.errors import InputError
+from tuner.expressions.syntax import plain_spaces
 from tuner.messages import quote
 from tuner.problem.backends import BACKENDS
 from tuner.problem.files import ProblemFiles, prepare_files
@@ -58,6 +59,6 @@ def with_build(files: ProblemFiles, compiler: str = "", options: str = "") -> Pr
 
 def _document(files: ProblemFiles) -> tomlkit.TOMLDocument:
     try:
-        return tomlkit.parse(files.text)
+        return tomlkit.parse(plain_spaces(files.text))
     except TOMLKitError as error:
         raise InputError(f"{files.name}: {error}") from None

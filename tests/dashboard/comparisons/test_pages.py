@@ -86,7 +86,7 @@ def test_the_api_takes_files_by_digest_and_a_repeated_request_once(fleet, client
     base = {
         "label": "a",
         "problem": "p.toml",
-        "digest": sent(TEXT.encode()),
+        "digest": sent(TEXT.replace(" =", "\xa0=", 1).encode()),  # As pasted from a web page.
         "files": {"toy.c": sent(source())},
     }
     rewrite = {"label": "a", "source": "b.c", "digest": sent(source(ms=3))}
