@@ -3,8 +3,9 @@
 The two versions always have different binaries: each has its own amount of dead code before the kernel, and
 a constant of its own. A kernel repeats its work 20 times, and the slower version 21 times.
 
-Beside it stands what nvbench_compare, asv and the like do: the same binaries are timed one after the other,
-for as long in all, and are judged by the same margin and confidence.
+Beside it stands what nvbench_compare, asv and the like do: the same sources are timed one after the other,
+for as long in all, and are judged by the same margin and confidence. Their functions are aligned as ours
+are, so that only the way of timing differs.
 """
 
 import argparse
@@ -36,7 +37,8 @@ KERNELS = {
 }
 SOURCE = """
 #define KEEP __asm__ volatile("" : "+r"(s) : : "memory")
-__attribute__((used)) void dead(void) {{ __asm__ volatile(".skip {padding}"); }}
+// Compilers may put a dead function after the kernel, but they put this first.
+__asm__(".pushsection .text; .skip {padding}; .popsection");
 static volatile int repetitions = {repetitions};
 static volatile unsigned long seed = {seed};
 __attribute__((noinline)) void work(float *restrict y, const float *restrict x) {{
@@ -101,7 +103,9 @@ def write_versions(folder: Path, number: int, *, slower: bool) -> None:
 def one_after_the_other(folder: Path, seconds: float) -> str:
     """Yuen's interval for the trimmed means, which is the unpaired form of ours."""
     builds = [
-        subprocess.Popen(["cc", "-O3", f"{name}.c", "timer.o", "-o", name], cwd=folder)
+        subprocess.Popen(
+            ["cc", "-O3", "-falign-functions=64", f"{name}.c", "timer.o", "-o", name], cwd=folder
+        )
         for name in ("base", "new")
     ]
     if [build.wait() for build in builds] != [0, 0]:

@@ -27,6 +27,8 @@ from .target import options_for
 # Hidden symbols cannot be confused with the process's own. Without symbol tables and a build id, equal code
 # gives equal bytes.
 _COMPILE = ["-pipe", "-fPIC", "-fvisibility=hidden", "-idirafter", "."]
+# A short loop that crosses a cache line can take twice as long. Other functions must not decide that.
+_COMPILE += ["-falign-functions=64"]
 # The options may include the linker's, of which Clang would warn.
 _ONLY_COMPILE = ["-c", "-Wno-unused-command-line-argument"]
 _LINK = ["-shared", "-Wl,-z,defs,--build-id=none"] if sys.platform == "linux" else ["-shared"]

@@ -44,6 +44,18 @@ async def test_binaries_differ_only_where_the_code_does(lab):
 
 
 @shared_loop
+@pytest.mark.parametrize("padding", [1, 17])
+async def test_code_before_a_kernel_does_not_move_it_within_a_cache_line(lab, padding):
+    source = f"""__asm__(".pushsection .text; .skip {padding}; .popsection");
+    void k(float *y, float *x) {{
+        void *volatile address = k;
+        if ((unsigned long)address % 64) __builtin_trap();
+        for (int i = 0; i < {Y.shape[0]}; i++) y[i] = x[i];
+    }}"""
+    assert_ok(await lab.kernel("c", {"k.c": source}, arguments=(Y, X)).measure())
+
+
+@shared_loop
 async def test_a_static_entry_a_header_and_a_windows_file_all_work(lab):
     source = '\ufeff#include "lib/two.h"\r\nstatic inline void k(float *y, double s) { *y = sqrt(s) * TWO; }'
     files = {
