@@ -226,6 +226,10 @@ def test_a_layout_is_planned(page):
     page.get_by_label("Nodes", exact=True).fill("2")
     page.wait_for_selector("#answer h2:has-text('16 ×')")
     page.wait_for_function("() => JSON.stringify(window.frontier.data ?? '').includes('nodes=2')")
+    assert (
+        page.locator("#answer .legend").first.bounding_box()["y"]
+        < page.locator("#layout-2").bounding_box()["y"]
+    )
     page.click("#layout-2")
     page.wait_for_selector("#detail h2:has-text('2.')")
     assert page.locator("#detail pre").first.inner_text().strip()

@@ -51,14 +51,22 @@ class Form:
     template: str
     path: str
     button: str
+    """A pattern for its whole label."""
     count: str
     """Of what it makes."""
     good: dict = field(default_factory=dict)
     bad: dict = field(default_factory=dict)
+    setup: str = ""
+    """SQL that makes the button appear."""
 
 
-def audited(verb):
-    return f"SELECT count(*) FROM audit_entry WHERE verb = '{verb}'"
+def audited(verb, kind="%"):
+    return f"SELECT count(*) FROM audit_entry WHERE verb = '{verb}' AND kind LIKE '{kind}'"
+
+
+def execute(site, statement):
+    with closing(sqlite3.connect(site.data / "ridgetune.sqlite3", timeout=30)) as database, database:
+        return database.execute(statement).lastrowid
 
 
 def rows(table):
@@ -70,6 +78,10 @@ REVISION = "SELECT revision FROM studies_study WHERE id = {study}"
 EXPLAIN, WATCH = "/studies/{study}/trials/1/explain/?against=1", "/watches/{watch}/"
 INSPECTIONS, TESTS_SENT = rows("studies_inspection"), rows("notifications_delivery") + " WHERE event = 'test'"
 DUE = f"{rows('kernels_target')} WHERE next_check_at < '{datetime.now(UTC) + timedelta(hours=2):%F %T}'"
+WAITING, HOST = "/studies/{waiting}/", "/fleet/?q=node-2"
+LOSE_COMPILER = """UPDATE studies_study SET run_need = json_object('backend', 'c'), build_need = (
+    SELECT json_set(json_extract(offers, '$[0]'), '$.compiler', 'gone') FROM fleet_device d, fleet_agent a
+    WHERE d.agent_id = a.id AND a.name = 'slots' AND d.kind = 'builder') WHERE id = {waiting}"""
 SUITE = {"suite.toml": 'devices = 64\ntests = ["t.py"]', "t.py": "#"}
 FORMS = [
     Form("kernels/_targets.html", WATCH, "Check now", DUE + " AND watch_id = {watch}"),
@@ -95,8 +107,15 @@ FORMS = [
     Form(
         "studies/_finding_list.html",
         "/studies/{edge}/#findings",
-        "Tune again with 4 and 5",
+        "Tune again with .*",
         rows("studies_study"),
+    ),
+    Form(
+        "surrogates/_summary.html",
+        "/models/{model}/",
+        "Cancel",
+        audited("cancelled"),
+        setup="UPDATE surrogates_training SET state = 'sharded' WHERE surrogate_id = {model}",
     ),
     Form("surrogates/_summary.html", "/models/{model}/", "Train again", audited("started training")),
     Form(
@@ -133,18 +152,32 @@ FORMS = [
     ),
     Form(
         "studies/_heading.html",
-        "/studies/{waiting}/",
+        WAITING,
         "Add trials",
         audited("extended"),
         {"trials": "7"},
         {"trials": "9999999"},
     ),
-    Form("studies/_heading.html", "/studies/{waiting}/", "Pause", audited("paused"), {"trials": "0"}),
+    Form("studies/_heading.html", WAITING, "Pause", audited("paused"), {"trials": "0"}),
+    Form("studies/_heading.html", WAITING, "Resume", audited("resumed")),
+    Form(
+        "studies/_heading.html",
+        WAITING,
+        "Go on with .*",
+        audited("changed the compiler of"),
+        setup=LOSE_COMPILER,
+    ),
+    Form("studies/_heading.html", WAITING, "Cancel", audited("cancelled")),
+    Form("studies/_heading.html", WAITING, "Archive", audited("archived")),
+    Form("studies/_heading.html", WAITING, "Restore", audited("restored")),
+    Form("studies/_heading.html", WAITING, "Run again", rows("studies_study")),
+    Form("studies/_corrections.html", WAITING + "#notes", "Delete", audited("deleted")),
     Form("studies/_notes.html", MANAGE, "Save", REVISION, {"notes": "Mine", "tags": "a"}, {"tags": "x" * 41}),
     Form(
         "studies/_corrections.html", MANAGE, "Apply", audited("renamed"), {"name": "b"}, {"name": "x" * 201}
     ),
     Form("studies/_corrections.html", MANAGE, "Exclude", audited("excluded")),
+    Form("studies/_corrections.html", MANAGE, "Include again", audited("included")),
     Form(
         "exchange/import.html",
         "/import/",
@@ -192,6 +225,30 @@ FORMS = [
     Form("rooflines/device.html", "/fleet/devices/{device}/", "Measure again", rows("rooflines_calibration")),
     Form("fleet/_hosts.html", "/fleet/?q=slots", "Drain", audited("drained")),
     Form("fleet/add_host.html", "/fleet/add/", "Make the line to paste", rows("fleet_enrolmenttoken")),
+    Form("fleet/_hosts.html", HOST, "Stop draining", audited("stopped draining")),
+    Form("fleet/_hosts.html", HOST, "Release", audited("released")),
+    Form(
+        "fleet/_hosts.html",
+        HOST,
+        "Revoke with its token",
+        audited("revoked", "agent"),
+        setup="UPDATE fleet_agent SET enrolled_with_id = (SELECT max(id) FROM fleet_enrolmenttoken)",
+    ),
+    Form(
+        "fleet/_hosts.html",
+        HOST,
+        "Let it back",
+        audited("readmitted"),
+        setup="UPDATE fleet_agent SET local = 1 WHERE name = 'node-2'",
+    ),
+    Form("fleet/_hosts.html", HOST, "Revoke", audited("revoked")),
+    Form(
+        "fleet/_hosts.html",
+        HOST,
+        "Revoke token",
+        audited("revoked"),
+        setup="UPDATE fleet_enrolmenttoken SET uses_left = 1",
+    ),
     Form(
         "accounts/account.html",
         "/accounts/",
@@ -200,6 +257,7 @@ FORMS = [
         {"name": "ci"},
         {"name": " "},
     ),
+    Form("accounts/account.html", "/accounts/", "Revoke", audited("revoked")),
     Form(
         "accounts/password.html",
         "/accounts/password/",
@@ -273,6 +331,15 @@ def test_no_form_is_left_out_of_the_walk():
         if re.search('method="post"|name="submission_id"', path.read_text())
     }
     assert with_forms == {form.template for form in FORMS + ADMIN_FORMS} | ONLY_ASK | {SIGN_OUT}
+
+
+def test_no_button_of_a_form_is_left_out_of_the_walk():
+    for template in {form.template for form in FORMS}:
+        [path] = (ROOT / "dashboard").glob(f"*/templates/{template}")
+        posted = "".join(re.findall('<form[^>]*method="post".*?</form>', path.read_text(), re.DOTALL))
+        walked = "|".join(form.button for form in FORMS if form.template == template)
+        for label in re.findall(r'<button(?! type="button")[^>]*>(.*?)</button>', posted):
+            assert any(re.fullmatch(walked, each) for each in re.split("{%.*?%}", label)), (template, label)
 
 
 def test_a_verdict_survives_added_trials_and_a_cancel(page, site):
@@ -352,6 +419,17 @@ def test_dropped_files_survive_a_reload_or_are_named(page):
     page.reload()
     assert "choose data.bin again" in page.inner_text(".unsaved")
     assert {name: page.get_by_label(name, exact=True).input_value() for name in headers} == headers
+
+
+def test_a_folded_field_unfolds_when_it_is_restored_or_wrong(page):
+    page.goto("/studies/new/?example=saxpy_c")
+    page.get_by_text("More choices").click()
+    page.fill("#id_seed", "-1")
+    page.reload()
+    assert page.locator("#id_seed").is_visible()
+    page.get_by_text("More choices").click()
+    page.get_by_role("button", name="Start tuning").click()
+    page.wait_for_selector("#id_seed:focus")
 
 
 def test_the_planners_chart_catches_up_with_its_form_after_a_network_cut(page):
@@ -456,17 +534,20 @@ def test_each_rank_under_mpiexec_has_its_own_log_and_a_cancel_keeps_what_passed(
     page.get_by_role("link", name="Each rank's log").click()
     ranks = [" ".join(each.split()) for each in page.locator("#logs summary").all_inner_texts()]
     assert re.fullmatch(r"Rank 1 failed slots · 1 CPU slot · was killed by SIGSEGV", ranks[1])
+    assert "0.00 ns" not in page.inner_text("main")
     assert ranks[0].startswith("Rank 0 stopped") and "Failed 1 of 1" in " ".join(
         page.inner_text("#history").split()
     )
 
 
+@pytest.mark.timeout(900)
 def test_every_form_keeps_its_input_when_refused_and_acts_once_when_sent_twice(page, site, slots):
     for each in FORMS:
-        page.goto("/accounts/password/")  # An address that differs only in its fragment would not load.
+        execute(site, each.setup.format(**site.ids))
+        page.goto("about:blank")  # An address that differs only in its fragment would not load.
         page.goto(each.path.format(**site.ids))
-        button = page.get_by_role("button", name=each.button, exact=True)
-        form, count = page.locator("form", has=button), each.count.format(**site.ids)
+        button = page.get_by_role("button", name=re.compile(f"^{each.button}$")).first
+        form, count = button.locator("xpath=ancestor::form"), each.count.format(**site.ids)
         [(before,)] = site.sql(count)
         fill(form, each.good | each.bad)
         if each.bad:
@@ -486,9 +567,8 @@ def test_every_form_keeps_its_input_when_refused_and_acts_once_when_sent_twice(p
 
 
 def test_every_form_of_the_admin_panel_does_the_same(page, site):
-    with closing(sqlite3.connect(site.data / "ridgetune.sqlite3", timeout=30)) as database, database:
-        leaver = database.execute(LEAVER).lastrowid
-        database.execute("UPDATE studies_study SET owner_id = ? WHERE id = ?", (leaver, site.ids["edge"]))
+    leaver = execute(site, LEAVER)
+    execute(site, f"UPDATE studies_study SET owner_id = {leaver} WHERE id = {site.ids['edge']}")
     for each in ADMIN_FORMS:
         page.goto(each.path.format(leaver=leaver))
         [(before,)] = site.sql(each.count)

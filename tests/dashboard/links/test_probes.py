@@ -5,6 +5,7 @@ import pytest
 from django.utils import timezone
 
 from agents.protocol.runs import RUN, Exit, Ran
+from dashboard.audit.models import Entry
 from dashboard.fleet import blobs
 from dashboard.fleet.scheduling.handlers import Completion
 from dashboard.links import probes
@@ -92,3 +93,4 @@ def test_who_may_see_start_and_cancel_a_probe(owner, pool, client_of, person, pa
     client.post(f"/fleet/links/{waiting.id}/cancel/")
     waiting.refresh_from_db()
     assert waiting.active == (person != "owner")
+    assert Entry.objects.filter(verb="cancelled", kind="link probe").exists() == (person == "owner")

@@ -93,6 +93,7 @@ def test_guessing_a_password_is_stopped_without_locking_its_owner_out(client, pe
 
     assert {attempt("a guess") for _ in range(throttle.PER_ACCOUNT_AND_ADDRESS)} == {200}
     assert attempt("the right one") == 429
+    assert "<main" in client.post(path, {"username": "admin"}, REMOTE_ADDR="192.0.2.1").text
     assert attempt("the right one", "192.0.2.2") == 302
     Failure.objects.update(at=timezone.now() - throttle.WINDOW)
     assert attempt("the right one") == 302

@@ -46,6 +46,7 @@ def test_a_model_trains_itself_and_answers_only_where_nothing_was_measured(tune,
     assert 1 < answer["time_ms"] < 5 and answer["failure_chance"] < 0.1
     assert best(client, device="H100").json()["origin"] == "predicted"
     assert best(client, device="H100", sizes="m=1").status_code == 400
+    assert "must be above 0" in client.get(f"/api/models/{model.id}/predict?device=H100&sizes=n=0").text
     assert best(client_of("outsider"), device="H100").status_code == 404
 
 
