@@ -24,6 +24,8 @@ from ..models import ShapeRun, ShapeSearch, Sweep
 from .stored import as_study, setup_of
 
 Document = dict[str, Any]
+LEAST_SPEEDUP = 0.9
+"""A shape's one comparison is too short to tell a smaller slowdown from noise."""
 _STAGES = {SEARCH: "searching", REFERENCE: "measuring the held-out shapes", CHECK: "checking every shape"}
 
 
@@ -119,6 +121,14 @@ def warnings_of(row: ShapeSearch, answer: Answer, runs: Sequence[ShapeRun]) -> l
         first = f"{units.settings_text(missing[0].shape.sizes)}: {missing[0].why.rstrip('.')}"
         texts.append(
             f"There is no variant for {len(missing):,} of {len(answer.rows):,} shapes, such as {first}."
+        )
+    speedups = ((answer.speedup(each.checked), each.shape.sizes) for each in answer.rows if each.checked)
+    if slower := [each for each in speedups if each[0] < LEAST_SPEEDUP]:
+        speedup, sizes = min(slower, key=lambda each: each[0])
+        texts.append(
+            f"On {_many(len(slower), 'shape')} the variant is clearly slower than the baseline. The worst is "
+            f"{units.settings_text(sizes)}, at {speedup:.2f}× its speed. More weight on such shapes, or more "
+            "variants, may help."
         )
     if wrong := _wrong(runs):
         shape, config, reason = wrong[0]

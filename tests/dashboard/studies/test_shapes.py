@@ -126,6 +126,14 @@ def test_a_variant_that_fails_on_one_shape_is_not_handed_out_there(fleet, client
     assert any("it is odd" in each for each in sweep["warnings"]) != elsewhere
 
 
+def test_a_shape_that_its_variant_slows_down_is_named(fleet, client):
+    fleet.join(by_size)
+    sweep, chosen = swept(fleet, client, "n,weight\n8,1\n3001,1000", variants=1)
+    assert chosen == {8: 5, 3001: 5}
+    [warning] = sweep["warnings"]
+    assert "On 1 shape" in warning and "n=8, at 0.68×" in warning
+
+
 def test_a_shape_whose_baseline_fails_is_named_everywhere(fleet, client):
     fleet.join(lambda each: Failed(Outcome.CRASHED, "too large") if each.scalars["n"] > 99 else by_size(each))
     sweep, chosen = swept(fleet, client, FEW)
