@@ -61,6 +61,8 @@ def figure(value: object, name: str) -> str:
         return f"{value:.0%}" if value <= 1 else f"{value:g}"
     if name == "seconds":
         return measurement(value * 1000)
+    if isinstance(value, float) and 1e5 <= value < 1e15:
+        return f"{value:,.0f}"
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 

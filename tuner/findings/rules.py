@@ -168,8 +168,8 @@ def _foreign_profile(trial: Subject, other: Subject) -> Iterator[Finding]:
     if profiled and trial.seconds and (ratio := max(profiled / trial.seconds, trial.seconds / profiled)) > 2:
         yield Finding(
             "profile",
-            f"The profiled launch took {ratio:.1f} times {'more' if profiled > trial.seconds else 'less'} "
-            "time than the trial. Check that it had the same kernel, sizes, device and state of the caches.",
+            f"The profiled launch was {ratio:.1f} times {'slower' if profiled > trial.seconds else 'faster'} "
+            "than the trial. Check that it had the same kernel, sizes, device and state of the caches.",
         )
 
 

@@ -1,5 +1,6 @@
 """Changing a problem file as its author would, with its comments and its layout kept."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,8 @@ from tuner.problem.files import ProblemFiles
 from tuner.problem.reader import parse_problem
 from tuner.problem.t1 import is_t1
 from tuner.space import Value
+
+_FLAGS = {"objectives": "--objectives", "bounds": "--bound"}
 
 
 def with_values(
@@ -37,10 +40,16 @@ def with_goal(files: ProblemFiles, objectives: Sequence[str], bounds: Sequence[s
     if not (objectives or bounds):
         return files
     document = _document(files)
-    document.update(
-        {key: list(each) for key, each in (("objectives", objectives), ("bounds", bounds)) if each}
-    )
-    return replace(files, text=tomlkit.dumps(document))
+    given = {key: list(each) for key, each in (("objectives", objectives), ("bounds", bounds)) if each}
+    document.update(given)
+    edited = replace(files, text=tomlkit.dumps(document))
+    try:
+        parse_problem(edited)
+    except InputError as error:
+        # The file has no such line. Its own mistakes are reported when it is submitted with its sizes.
+        if mistake := re.search(rf"line \d+: ({'|'.join(given)}): (.*)", str(error), re.S):
+            raise InputError(f"{_FLAGS[mistake[1]]}: {mistake[2]}") from None
+    return edited
 
 
 def _document(files: ProblemFiles) -> Any:

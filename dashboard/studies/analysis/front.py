@@ -28,9 +28,12 @@ def metrics_of(study: Study, trial: Trial) -> dict[str, float]:
 
 def standing_of(study: Study, scoring: Scoring) -> goals.Standing:
     """If the winner is off the front, the search's samples misled, and fresh ones take their place."""
-    standing = goals.Standing(study, scoring)
-    if study.winner and (fresh := fresh_metrics(study)) and study.winner.number not in standing.front():
-        return goals.Standing(study, scoring, fresh)
+    standing, winner = goals.Standing(study, scoring), study.winner
+    if winner and winner.number in (fresh := fresh_metrics(study)):
+        # Its own are tried first, so that the rest of the front stays the one that was sampled again.
+        for replaced in {winner.number: fresh[winner.number]}, fresh:
+            if winner.number not in standing.front():
+                standing = goals.Standing(study, scoring, replaced)
     return standing
 
 

@@ -128,7 +128,7 @@ def test_an_ncu_file_is_imported_for_one_kernel(study, client):
     assert 'none is "toy"' in send(two).json()["detail"]
     assert send(two, kernel="v2").status_code == send(BLACKWELL).status_code == 200
     texts = [each["text"] for each in explained(client, study, trial=2)["findings"]]
-    assert "times less time than the trial" in texts[0] and "so latency sets the pace" in texts[1]
+    assert "times faster than the trial" in texts[0] and "so latency sets the pace" in texts[1]
     assert texts[2].startswith("Nsight Compute: The 3.00")
 
 

@@ -182,5 +182,14 @@ def test_each_flag_replaces_its_own_key_of_the_file(objectives, bounds, expected
     assert ([each.name for each in goal.objectives], list(map(str, goal.bounds))) == expected
 
 
+@pytest.mark.parametrize(
+    ("objectives", "bounds", "message"),
+    [(["energy"], [], '^--objectives: there is no metric "energy"'), ([], ["error"], "^--bound: the bound")],
+)
+def test_a_mistake_in_a_flag_is_not_blamed_on_the_file(objectives, bounds, message):
+    with pytest.raises(InputError, match=message):
+        with_goal(toy_files(TEXT), objectives, bounds)
+
+
 def test_time_alone_is_a_study_as_before():
     assert parse_problem(toy_files(f'objectives = ["time_ms"]{TEXT}')).scoring is None
