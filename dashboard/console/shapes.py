@@ -6,7 +6,7 @@ from django.core.management.base import OutputWrapper
 
 from dashboard.common import units
 from ridgetune.client import Document
-from tuner.shapes.tree import AT_MOST, EQUALS, MULTIPLE, Test
+from tuner.shapes.tree import KINDS, Test
 
 from .terminal import plain, print_table
 
@@ -35,8 +35,8 @@ def _tree(node: Document, indent: str = "") -> Iterator[str]:
     if "variants" in node:
         yield f"{indent}variant {node['variants'][0]}"
         return
-    kind = next(each for each in (AT_MOST, EQUALS, MULTIPLE) if each in node)
-    yield f"{indent}if {Test(node['size'], kind, node[kind]).text()}:"
+    kind = next(each for each in KINDS if each in node)
+    yield f"{indent}if {Test(node['size'], kind, node[kind], node.get('parts', 0)).text()}:"
     yield from _tree(node["yes"], f"{indent}  ")
     yield f"{indent}else:"
     yield from _tree(node["no"], f"{indent}  ")

@@ -9,7 +9,8 @@ import numpy as np
 from tuner.errors import InputError
 from tuner.space import Point
 
-from .model import Model
+from .model import Features, Model
+from .nearby import with_nearby
 from .runs import CHECK, REFERENCE, SEARCH, Run, unsafe
 from .search import Search
 from .tree import Node, grow_tree
@@ -31,7 +32,7 @@ class Plan:
 
 def choose_plan(search: Search, runs: Sequence[Run]) -> Plan | None:
     """Times come from the search alone. Later runs only rule out what was wrong, which may leave None."""
-    shapes, rows = search.shapes, search.tuned
+    shapes = search.shapes
     seen, wrong = [run for run in runs if run.stage == SEARCH], unsafe(runs)
     timed = [point for run in seen for point in run.costs if point not in wrong]
     if not timed:
@@ -40,15 +41,17 @@ def choose_plan(search: Search, runs: Sequence[Run]) -> Plan | None:
     for shape in np.flatnonzero(~search.usable(points, seen).any(axis=1))[:256].tolist():
         with suppress(InputError):
             points += {shapes.baseline(shape)}.difference(points, wrong)
-    usable = search.usable(points, seen)
-    losses = Model(search.features, seen).losses(points, usable)
-    losses += DOUBT / np.array([max(timed.count(each), 0.25) for each in points])
     # A held-out shape has no say in what is fast, but it too needs a variant that is legal for it.
-    weights = np.where(np.isin(np.arange(len(shapes)), rows), shapes.weights, 0)
-    chosen = choose_variants(losses, weights, search.variants)
-    sizes = {name: values[rows] for name, values in shapes.varying.items()}
-    tree = grow_tree(sizes, losses[rows][:, chosen], weights[rows], LEAVES_PER_VARIANT * len(chosen))
-    return Plan([points[each] for each in chosen], tree)
+    near = with_nearby(shapes, search.tuned, points, np.random.default_rng(search.seed))
+    model = Model(Features(shapes.space, near.sizes, len(near.origins)), seen)
+    losses = model.losses(points, search.usable(points, seen)[near.origins])
+    losses += DOUBT / np.array([max(timed.count(each), 0.25) for each in points])
+    chosen = choose_variants(losses, near.weights, search.variants)
+    variants, rows = [points[each] for each in chosen], np.isin(near.origins, search.tuned)
+    sizes = {name: values[rows] for name, values in near.sizes.items()}
+    leaves = LEAVES_PER_VARIANT * len(chosen)
+    tree = grow_tree(sizes, losses[rows][:, chosen], near.weights[rows], leaves, model.tiles(variants))
+    return Plan(variants, tree)
 
 
 def assign(search: Search, plan: Plan, runs: Sequence[Run]) -> list[int | None]:

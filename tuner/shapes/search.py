@@ -42,7 +42,7 @@ class Search:
 
     @cached_property
     def features(self) -> Features:
-        return Features(self.shapes)
+        return Features(self.shapes.space, self.shapes.varying, len(self.shapes))
 
     @cached_property
     def held_out(self) -> list[int]:
@@ -64,9 +64,9 @@ class Search:
 
     @property
     def measurements(self) -> int:
-        """How many the search may take: a little more than one study, and 8% of one for each shape."""
+        """How many the search may take: a little more than one study, and 15% of one for each shape."""
         count = len(self.tuned)
-        return round(self.budget * min(count, 1.2 + 0.08 * min(count, 150)))
+        return round(self.budget * min(count, 1.2 + 0.15 * min(count, 150)))
 
     @property
     def reference_size(self) -> int:

@@ -1,7 +1,8 @@
 """A problem's configurations over all of its shapes, and for which shapes each is legal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from tuner.space import Config, Point, Space, Value
 from tuner.space.values import value_key, values_fault
 
 from .file import Shape
+
+
+def are_counts(values: np.ndarray) -> bool:
+    return values.dtype.kind == "i" and values.min() >= 1
 
 
 class ShapeSpace:
@@ -86,6 +91,29 @@ class ShapeSpace:
         sizes = {name: values for name, values in columns.items() if values != list(range(len(self)))}
         return {name: np.array(values) for name, values in (sizes or columns).items()}
 
+    @cached_property
+    def free_sizes(self) -> list[str]:
+        """The varying sizes that are positive whole numbers, and that no parameter's list follows."""
+        read = {name for each in self.rules.lists.values() for name in each.names}
+        counts = (name for name, values in self.varying.items() if are_counts(values))
+        return [
+            name
+            for name in counts
+            if name not in (*read, *self.exact) and read.isdisjoint(self.rules.derived)
+        ]
+
+    def allows_the_same(self, shape: int, changed: Mapping[str, Size], points: Sequence[Point]) -> bool:
+        """Whether each constraint says the same of these points with some of the shape's sizes changed."""
+        if not (other := self.rules.resolve({**self.shapes[shape].sizes, **changed})):
+            return False
+        columns = self._columns(np.array(points)) if self.rules.constraints else {}
+        return all(
+            np.array_equal(
+                *(_holds(each, columns, len(points), sizes) for sizes in (self.sizes[shape], other))
+            )
+            for each in self.rules.constraints
+        )
+
     def _distinct(self, expression: Expression) -> tuple[list[dict[str, Size]], np.ndarray]:
         """The different values of the sizes that it reads, and which of them each shape has."""
         names = [name for name in self.sizes[0] if name in expression.names]
@@ -120,15 +148,23 @@ class ShapeSpace:
             found.append((axis, table, which))
         return found
 
-    def _test(self, points: np.ndarray) -> np.ndarray:
-        legal = np.ones((len(self), len(points)), bool)
-        columns = {
+    def _columns(self, points: np.ndarray) -> dict[str, Vector]:
+        return {
             name: Vector.of(values).take(points[:, axis])
             for axis, (name, values) in enumerate(zip(self.space.names, self.space.values, strict=True))
         }
+
+    def _test(self, points: np.ndarray) -> np.ndarray:
+        legal, columns = np.ones((len(self), len(points)), bool), self._columns(points)
         for constraint, cases, which in self._constraints:
-            fixed = ({name: Vector.of([size]) for name, size in each.items()} for each in cases)
-            legal &= np.array([constraint.test(columns | each, len(points)).holds for each in fixed])[which]
+            legal &= np.array([_holds(constraint, columns, len(points), each) for each in cases])[which]
         for axis, table, which in self._allowed:
             legal &= table[:, points[:, axis]][which]
         return legal
+
+
+def _holds(
+    constraint: Expression, columns: dict[str, Vector], count: int, sizes: Mapping[str, Any]
+) -> np.ndarray:
+    fixed = {name: Vector.of([sizes[name]]) for name in constraint.names if name in sizes}
+    return constraint.test(columns | fixed, count).holds

@@ -1,6 +1,6 @@
 """A small decision tree over sizes. A leaf ranks the variants, and the first that is legal is used."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,8 @@ LEAST_GAIN = 0.0005
 """A test has to lower the weighted mean loss by this much."""
 MOST_THRESHOLDS = 48
 DIVISORS = (2, 4, 8, 16, 32, 64, 128)
-AT_MOST, EQUALS, MULTIPLE = "at_most", "equals", "multiple_of"
+PARTS = (2, 4, 8, 16)
+AT_MOST, EQUALS, MULTIPLE, FILLS = KINDS = "at_most", "equals", "multiple_of", "fills_tiles_of"
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,22 @@ class Test:
     size: str
     kind: str
     value: Size
+    parts: int = 0
+    """For `FILLS`: rounding the size up to a multiple of `value` adds at most one part in this many."""
 
     def holds(self, size: Any) -> Any:
         """For one size, or an array of them."""
         if self.kind == MULTIPLE:
             return size % self.value == 0
+        if self.kind == FILLS:
+            return -size % self.value * self.parts <= size
         return size <= self.value if self.kind == AT_MOST else size == self.value
 
     def text(self, holds: bool = True) -> str:
         if self.kind == MULTIPLE:
             return f"{self.size} % {self.value} {'==' if holds else '!='} 0"
+        if self.kind == FILLS:
+            return f"rounding {self.size} up to {self.value}s adds {'<=' if holds else '>'} 1/{self.parts}"
         signs = (">", "<=") if self.kind == AT_MOST else ("!=", "==")
         return f"{self.size} {signs[holds]} {self.value}"
 
@@ -60,11 +67,18 @@ class Node:
             yield list(texts.values()), self
 
 
-def grow_tree(sizes: Mapping[str, np.ndarray], losses: np.ndarray, weights: np.ndarray, leaves: int) -> Node:
+def grow_tree(
+    sizes: Mapping[str, np.ndarray],
+    losses: np.ndarray,
+    weights: np.ndarray,
+    leaves: int,
+    tiles: Mapping[str, Collection[int]] = {},
+) -> Node:
     """`losses` has a row for each shape and a column for each variant, and is infinite where that is illegal.
 
     The leaf that gains most is split first. A test is judged together with the best tests below it, since the
-    first cut of a corner often gains nothing by itself.
+    first cut of a corner often gains nothing by itself. `tiles` has, by size, the extents whose
+    padding matters.
     """
     legal = np.isfinite(losses)
     known = np.where(legal, np.minimum(losses, 5), 0)
@@ -72,6 +86,9 @@ def grow_tree(sizes: Mapping[str, np.ndarray], losses: np.ndarray, weights: np.n
     fallback = known.sum(axis=1, keepdims=True) / np.maximum(legal.sum(axis=1, keepdims=True), 1)
     cost = np.where(legal, known, fallback) * (weights / (weights.sum() or 1))[:, None]
     tests = [test for name, values in sizes.items() for test in _tests(name, values)]
+    tests += [
+        Test(name, FILLS, tile, each) for name in tiles for tile in sorted(tiles[name]) for each in PARTS
+    ]
     masks = np.array([test.holds(sizes[test.size]) for test in tests], bool).reshape(len(tests), len(cost))
     # A chance pattern in divisibility is easy to find, so such a test has to gain more.
     handicap = np.array([4 * LEAST_GAIN * (test.kind == MULTIPLE) for test in tests])

@@ -58,6 +58,18 @@ def test_c_and_python_pick_the_same_legal_variants(tmp_path, text, expected):
     ]
 
 
+def test_c_and_python_agree_on_whether_a_size_fills_its_tiles(tmp_path):
+    fills = tree.Node([], tree.Test("m", tree.FILLS, 24, 8), tree.Node([1, 0]), tree.Node([0, 1]))
+    listed = [({"m": 24, "n": 64}, 1), ({"m": 25, "n": 64}, 0)]
+    made, expected = dispatch_of(files(), VARIANTS, fills, listed), {21: 0, 22: 1, 42: 0, 43: 1, 48: 1, 64: 1}
+    exec(lookups.as_python(made), module := {})
+    for m, variant in expected.items():
+        assert made.variant({"m": m, "n": 64}) == module["variant"](m=m, n=64) == variant
+    calls = "".join(f'printf("%d ", fill_variant({m}, 64));' for m in expected)
+    printed = compiled(tmp_path, lookups.as_c(made), f"#include <stdio.h>\nint main(void) {{ {calls} }}")
+    assert list(map(int, printed.split())) == list(expected.values())
+
+
 def built(folder, project, main=None):
     require_program("cmake")
     folder /= "with space"

@@ -7,6 +7,7 @@ import pytest
 from tuner.problem import parse_problem
 from tuner.shapes import plan as planning
 from tuner.shapes.file import Shape
+from tuner.shapes.nearby import with_nearby
 from tuner.shapes.runs import SEARCH
 from tuner.shapes.search import Search
 from tuner.shapes.tree import grow_tree
@@ -47,7 +48,7 @@ def random_shapes(seed, count):
 
 def test_a_few_measurements_serve_shapes_that_were_never_seen():
     search, runs, plan = searched(random_shapes(0, 60))
-    assert sum(len(run.points) for run in runs if run.stage == SEARCH) <= 60 * 30 / 10
+    assert sum(len(run.points) for run in runs if run.stage == SEARCH) <= 60 * 30 / 7
     assert all(search.shapes.legal(run.points)[run.shape].all() for run in runs)
     assert len(plan.variants) <= 8 and None not in planning.assign(search, plan, runs)
     losses = []
@@ -60,6 +61,35 @@ def test_a_few_measurements_serve_shapes_that_were_never_seen():
         chosen = next(each for each in ranked if each in legal)
         losses.append(math.log(cost(shape.sizes, chosen) / min(cost(shape.sizes, each) for each in legal)))
     assert np.mean(losses) < 0.05
+
+
+def test_the_tree_learns_which_tile_a_size_fills():
+    def padded(sizes, config):
+        tile = config["TILE"] * config["STEP"]
+        return math.ceil(sizes["m"] / tile) * (tile + 4)
+
+    shapes = [Shape({"m": m}) for m in np.random.default_rng(0).choice(range(10, 200), 40, False).tolist()]
+    search, _, plan = searched(shapes, padded, variants=4)
+    configs = list(map(search.shapes.space.config, plan.variants))
+    assert any("rounding m up" in text for rule, _ in plan.tree.leaves() for text in rule)
+    behind = [
+        padded(sizes, configs[plan.tree.leaf(sizes).order[0]]) / min(padded(sizes, each) for each in configs)
+        for sizes in ({"m": m} for m in range(10, 200))
+    ]
+    assert np.mean(behind) < 1.03
+
+
+def test_made_up_shapes_are_like_the_listed_ones():
+    shapes = space_of([Shape({"m": 24 * each, "n": 64 + 6 * each}, each) for each in (1, 2, 5, 9)])
+    points, rng = list(map(tuple, shapes.space.points.tolist())), np.random.default_rng(0)
+    near = with_nearby(shapes, np.array([0, 1, 2]), points, rng)
+    assert {24, 48, 120} < set(near.sizes["m"][4:]) <= {24, 48, 72, 96, 120}
+    made = space_of([Shape({"m": int(m), "n": int(n)}) for m, n in zip(*near.sizes.values(), strict=True)])
+    assert (made.legal(points) == shapes.legal(points)[near.origins]).all()
+    assert (near.sizes["n"] != shapes.varying["n"][near.origins]).any()
+    assert np.bincount(near.origins, near.weights) == pytest.approx([3, 6, 15, 0])
+    powers = space_of([Shape({"m": each}) for each in (1, 8, 64)])
+    assert len(with_nearby(powers, np.arange(3), points, rng).origins) == 3
 
 
 def test_held_out_shapes_have_no_say():

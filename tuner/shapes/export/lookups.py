@@ -16,7 +16,7 @@ from tuner.problem.parameters import Size
 
 from ..answer import Answer, Row
 from ..dispatch import Dispatch
-from ..tree import AT_MOST, MULTIPLE, Node, Test
+from ..tree import AT_MOST, FILLS, MULTIPLE, Node, Test
 
 _PYTHON = '''\
 {title}
@@ -124,6 +124,10 @@ class CNames:
         name = self.of[test.size]
         if isinstance(test.value, str):
             return f"!strcmp({name}, {c_string(test.value)})"
+        if test.kind == FILLS:
+            return (
+                f"({test.value} - (long long){name} % {test.value}) % {test.value} * {test.parts} <= {name}"
+            )
         if test.kind == MULTIPLE:
             return f"(long long){name} % {test.value} == 0"
         return f"{name} {'<=' if test.kind == AT_MOST else '=='} {test.value!r}"
@@ -136,6 +140,8 @@ def as_python(dispatch: Dispatch) -> str:
     legal, exceptions = _conditions(dispatch, None)
 
     def test(each: Test) -> str:
+        if each.kind == FILLS:
+            return f"-sizes[{each.size!a}] % {each.value} * {each.parts} <= sizes[{each.size!a}]"
         if each.kind == MULTIPLE:
             return f"sizes[{each.size!a}] % {each.value} == 0"
         return f"sizes[{each.size!a}] {'<=' if each.kind == AT_MOST else '=='} {each.value!a}"
@@ -270,7 +276,8 @@ def tree_document(node: Node) -> dict[str, Any]:
     if not (node.test and node.yes and node.no):
         return {"variants": node.order}
     sides = {"yes": tree_document(node.yes), "no": tree_document(node.no)}
-    return {"size": node.test.size, node.test.kind: node.test.value, **sides}
+    parts = {"parts": node.test.parts} if node.test.parts else {}
+    return {"size": node.test.size, node.test.kind: node.test.value, **parts, **sides}
 
 
 def title(dispatch: Dispatch) -> list[str]:
