@@ -66,7 +66,7 @@ def export_study(
 def export_sweep(
     request: HttpRequest,
     sweep_id: int,
-    format: str = Query("json", description=", ".join(exporting.SWEEP_FORMATS)),
+    format: str = Query("json", description=", ".join(exporting.SHAPE_FORMATS)),
 ) -> HttpResponseBase:
     """A dispatch table: the winner for each device model and size."""
     user = user_of(request)

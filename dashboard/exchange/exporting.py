@@ -76,7 +76,7 @@ def export_study(user: User, study: Study, format_name: str, trial: int | None =
 
 
 def export_sweep(user: User, sweep: Sweep, format_name: str) -> Export:
-    export = _export(user, sweep, format_name, SWEEP_FORMATS)
+    export = _export(user, sweep, format_name, SHAPE_FORMATS)
     if format_name.strip().casefold() == "vllm":  # vLLM finds it by its name.
         return replace(export, file_name=shape_exports.vllm_table(sweep)[0])
     return export
@@ -256,9 +256,13 @@ SWEEP_FORMATS: dict[str, Format[Sweep]] = {
     "python": Format("Python", ".py", _TEXT, _table(dispatch.as_python, lookups.as_python)),
     "json": Format("JSON", ".json", _JSON, _table(dispatch.as_json, lookups.as_json)),
     "csv": Format("CSV", ".csv", _CSV, _table(dispatch.as_csv, lookups.as_csv)),
+}
+SHAPE_FORMATS: dict[str, Format[Sweep]] = {
+    **SWEEP_FORMATS,
     "cmake": Format("Library", ".zip", ZIP, lambda sweep, _: [shape_exports.cmake_project(sweep)]),
     "vllm": Format("vLLM's table", ".json", _JSON, lambda sweep, _: shape_exports.vllm_table(sweep)[1:]),
     "vllm-zip": Format(
         "vLLM's tables", "-vllm.zip", ZIP, lambda sweep, _: [shape_exports.vllm_tables(sweep)]
     ),
 }
+"""A sweep over a file of shapes has more."""

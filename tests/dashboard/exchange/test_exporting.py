@@ -156,7 +156,7 @@ def test_a_sweep_as_a_dispatch_table(fleet, owner, pool, client_of):
     module = {}
     exec(client_of("viewer").get(path, {"format": "python"}).content, module)
     assert [module["lookup"]("Model A", n=n)["X"] for n in (100, 1000)] == [2, 6]
-    for name in "c", "python", "json", "csv":
+    for name in exporting.SWEEP_FORMATS:
         assert b"Model A" in client_of("viewer").get(f"/sweeps/{sweep.id}/export/{name}/").content
     for route in path, f"/sweeps/{sweep.id}/export/c/":
         assert client_of("outsider").get(route).status_code == 404

@@ -8,7 +8,7 @@ from django.core.management.base import CommandParser
 from dashboard.console import commands
 from dashboard.console.clients import ClientCommand
 from dashboard.console.terminal import plain
-from dashboard.exchange.exporting import STUDY_FORMATS, SWEEP_FORMATS
+from dashboard.exchange.exporting import SHAPE_FORMATS, STUDY_FORMATS
 from ridgetune.client import STUDY, SWEEP, Work
 from ridgetune.handles import Sweep
 from tuner.errors import InputError
@@ -24,7 +24,7 @@ class Command(ClientCommand):
         what.add_argument("--sweep", type=number, help="this sweep's winners, by device model and size")
         study, sweep = (
             ", ".join(f"{name} ({each.title})" for name, each in STUDY_FORMATS.items()),
-            ", ".join(SWEEP_FORMATS),
+            ", ".join(SHAPE_FORMATS),
         )
         parser.add_argument(
             "--trial", type=number, help="this trial in place of the winner, as c, flags or triton"
