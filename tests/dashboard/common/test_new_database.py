@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
 from django.db import connection
 
 from tests.e2e.processes import Site
@@ -15,6 +16,7 @@ _INDEXES = """select m.name, i."unique", i.partial, (select group_concat(name) f
 _ROWS = "select app, name from django_migrations", "select codename, name from auth_permission"
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="it compares two SQLite databases")
 def test_it_is_what_the_migrations_would_have_made(db, tmp_path):
     with closing(Site(tmp_path)) as site, closing(sqlite3.connect(site.data / "ridgetune.sqlite3")) as new:
         for query in _COLUMNS, _INDEXES, *_ROWS:

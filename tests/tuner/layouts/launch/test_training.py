@@ -16,7 +16,7 @@ from tuner.layouts.frameworks.launch.deepspeed import TRAINER
 from .scripts import require_frameworks, write
 
 # On CPUs, DeepSpeed would first spend minutes compiling collectives of its own.
-PLAIN_GLOO = "import deepspeed.comm.torch\ndeepspeed.comm.torch.build_shm_op = lambda: None\n"
+PLAIN_GLOO = "import deepspeed, sys\nsys.modules['deepspeed.comm.torch'].build_shm_op = lambda: None\n"
 
 
 def train(job, layout, folder):
