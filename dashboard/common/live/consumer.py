@@ -95,6 +95,8 @@ class LiveConsumer(AsyncWebsocketConsumer):
 
     async def _push(self, stream: _Stream) -> None:
         while True:
+            if stream is not self._streams[0]:
+                await asyncio.sleep(LEAST_PAUSE_SECONDS)  # Side by side, it would hold up the cheap panels.
             stream.changed.clear()
             stream.asked.clear()
             try:

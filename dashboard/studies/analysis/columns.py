@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -37,7 +37,7 @@ class Column:
         for value in dict.fromkeys(values):
             known.setdefault(value, len(known))
         codes = _grown(self.codes, size, -1)
-        codes[places] = list(map(known.__getitem__, values))
+        codes[places] = np.fromiter(map(known.__getitem__, values), np.int32, len(values))
         return Column(codes, known)
 
     def among(self, values: Sequence[Any]) -> np.ndarray:
@@ -116,7 +116,7 @@ class TrialColumns:
         names = [*self.parameters, *configs[0], *sorted(set().union(*configs))]
         parameters = {
             name: self.parameters.get(name, Column()).updated(
-                size, places, [each.get(name) for each in configs]
+                size, places, list(map(dict.get, configs, repeat(name)))
             )
             for name in dict.fromkeys(names)
         }
