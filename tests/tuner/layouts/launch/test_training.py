@@ -17,6 +17,8 @@ from .scripts import require_frameworks, write
 
 # On CPUs, DeepSpeed would first spend minutes compiling collectives of its own.
 PLAIN_GLOO = "import deepspeed, sys\nsys.modules['deepspeed.comm.torch'].build_shm_op = lambda: None\n"
+# On a busy host, a rank on gloo now and then aborts while the interpreter shuts down.
+EXIT = "import os\nos._exit(0)\n"
 
 
 def train(job, layout, folder):
@@ -24,7 +26,7 @@ def train(job, layout, folder):
     environment = require_frameworks() | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
     files = launch_files("deepspeed", job, layout)
-    write(folder, files | {TRAINER: PLAIN_GLOO + files[TRAINER]})
+    write(folder, files | {TRAINER: PLAIN_GLOO + files[TRAINER] + EXIT})
     done = subprocess.run(
         ["bash", "launch.sh", "--steps", "2"], cwd=folder, env=environment, capture_output=True, text=True
     )

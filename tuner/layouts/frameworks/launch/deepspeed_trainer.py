@@ -90,6 +90,7 @@ def main() -> None:
                 f"peak GiB: {peak:.2f}",
                 flush=True,
             )
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 
