@@ -108,9 +108,10 @@ class ShapeSpace:
             return False
         columns = self._columns(np.array(points)) if self.rules.constraints else {}
         return all(
-            np.array_equal(
-                *(_holds(each, columns, len(points), sizes) for sizes in (self.sizes[shape], other))
-            )
+            (
+                _holds(each, columns, len(points), self.sizes[shape])
+                == _holds(each, columns, len(points), other)
+            ).all()
             for each in self.rules.constraints
         )
 
