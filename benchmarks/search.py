@@ -146,10 +146,14 @@ def peers(bench: Benchmark) -> Iterator[float]:
 
     options, size = bench.options, (bench.options.budget, len(bench.seeds))
     for strategy in STRATEGIES if "all" in options.kernel_tuner_strategy else options.kernel_tuner_strategy:
-        yield bench.report(
-            f"Kernel Tuner `{strategy}`",
-            lambda name, strategy=strategy: kernel_tuner_runs(bench.recordings[name], *size, strategy),
-        )
+        label = f"Kernel Tuner `{strategy}`"
+        try:
+            yield bench.report(
+                label,
+                lambda name, strategy=strategy: kernel_tuner_runs(bench.recordings[name], *size, strategy),
+            )
+        except Exception as error:  # Some strategies cannot search every space.
+            bench.say(f"| {label} | fails: {error!r:.100} |")
     for sampler in options.optuna_sampler:
         yield bench.report(
             f"Optuna `{sampler}`",

@@ -48,7 +48,7 @@ def kernel_tuner_runs(recording: Recording, budget: int, seeds: int, strategy: s
                 cache=path,
                 simulation_mode=True,
                 strategy=strategy,
-                strategy_options={"max_fevals": budget},
+                strategy_options={} if strategy == "brute_force" else {"max_fevals": budget},
                 quiet=True,
             )
             points = dict.fromkeys(map(space.point, results))
