@@ -15,7 +15,7 @@ CLEAN = "m,dtype,weight\n4,float32,2\n8,float64,\n4,float32,1.5\n"
     [
         CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        gzip.compress(CLEAN.encode("utf-8-sig")),
+        gzip.compress(CLEAN.encode("utf-8-sig"), mtime=0),
         b"M; DType; Weight\n4.0;float32;3,5\n8;float64;1\n",
         b",m,dtype,weight\n0,4,float32,3.5\n1,8,float64,1\n",  # from pandas
         b"weight,dtype,m\n3.5,float32,4\n1,float64,8\n",
