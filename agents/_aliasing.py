@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -19,7 +18,9 @@ def install(package: str, modules: Mapping[str, str], names: Mapping[str, str]) 
     sys.meta_path.insert(0, _Aliases(package, modules, names))
 
 
-class _Aliases(MetaPathFinder, Loader):
+class _Aliases:
+    """A finder and a loader. Their abstract classes would add 14 ms to the start of every child."""
+
     def __init__(self, package: str, modules: Mapping[str, str], names: Mapping[str, str]) -> None:
         def full(path: str) -> str:
             return path[1:] if path.startswith("/") else f"{package}.{path}"
@@ -38,15 +39,19 @@ class _Aliases(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        loader: Any = self
         if fullname in self._modules:
-            return ModuleSpec(fullname, self)
+            return ModuleSpec(fullname, loader)
         if fullname not in self._lost:
             return None
         spec = PathFinder.find_spec(fullname, path)
         if spec is None or spec.origin is None:  # All that it held has moved.
-            return ModuleSpec(fullname, self, is_package=True)
+            return ModuleSpec(fullname, loader, is_package=True)
         spec.loader = _Source(fullname, spec.origin, self._lost[fullname])
         return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leaves it to Python."""
 
     def exec_module(self, module: ModuleType) -> None:
         if present := self._modules.get(module.__name__):

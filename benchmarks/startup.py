@@ -18,7 +18,8 @@ def first_result(*, fresh: bool) -> float:
     """Nothing is cached, and a `fresh` data folder does not even have a database."""
     with tempfile.TemporaryDirectory() as folder, closing(Site(folder, fresh=fresh)) as site:
         began = datetime.now(UTC).replace(tzinfo=None)
-        site.run("tune", EXAMPLES / "matmul_c" / "problem.toml", "--budget", 2)
+        # As many as any study builds before its first result.
+        site.run("tune", EXAMPLES / "matmul_c" / "problem.toml", "--budget", 6)
         [(finished,)] = site.sql("select min(finished_at) from studies_trial")
     return (datetime.fromisoformat(finished) - began).total_seconds()
 

@@ -60,9 +60,10 @@ def _run() -> None:
             sys.argv
         )
         return
-    from dashboard.stack import memory
+    from dashboard.stack import blas, memory
 
     memory.collect_rarely()
+    blas.load_on_one_thread()
     import django
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line, get_commands

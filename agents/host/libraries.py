@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import platform
 from contextlib import suppress
-from importlib import metadata
 
 from ..protocol.devices import Figures
 
@@ -19,6 +18,8 @@ def libraries_of(backend: str) -> Figures:
         name, _, version = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")
         found[name] = version
     if backend in ("python", "triton"):
+        from importlib import metadata  # It is slow to import, and a builder never asks.
+
         found["python"] = platform.python_version()
         for package in _PACKAGES:
             with suppress(metadata.PackageNotFoundError):

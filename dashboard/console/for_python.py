@@ -12,10 +12,13 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError
 
+from dashboard.stack import blas, memory
 from tuner.errors import InputError
 
 
 def _serve(stop: threading.Event) -> None:
+    memory.collect_rarely()
+    blas.load_on_one_thread()
     django.setup()
     from dashboard.accounts import services
     from dashboard.console.commands import Command

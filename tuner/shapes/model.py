@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from tuner.space import Point, Space
 from tuner.surrogate.features import SAMPLE, Encoding
@@ -98,6 +97,8 @@ class Model:
             ]
         )
         self._fit(results)
+        from scipy.linalg import cho_factor, cho_solve  # Late, since every command imports this module.
+
         self._pairs, y, same_run = self._unpack(results[-MOST_RESULTS:])
         self._factor = cho_factor(
             self._covariance(self._terms(self._pairs, self._pairs), same_run), lower=True
@@ -134,6 +135,8 @@ class Model:
         return mean + features.padding_effect(self._padding_slopes, rows)
 
     def covariance(self, shape: int, points: Sequence[Point]) -> np.ndarray:
+        from scipy.linalg import solve_triangular
+
         asked = _Pairs(self._features, [shape] * len(points), points)
         explained = solve_triangular(self._factor[0], sum(self._terms(self._pairs, asked)), lower=True)
         return sum(self._terms(asked, asked)) - explained.T @ explained
