@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 MILLISECONDS = "ms"
@@ -67,7 +68,8 @@ def figure(value: object, name: str) -> str:
 
 
 def settings_text(settings: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
+    """Quoted as for a shell, so that a value with spaces can be read and pasted."""
+    return " ".join(f"{name}={shlex.quote(str(value))}" for name, value in settings.items())
 
 
 def _scaled(value: float, units: Sequence[str], step: int) -> str:

@@ -45,19 +45,19 @@ _SPELLINGS = {"kernel-tuner": "cache", "kt": "cache", "header": "c", "h": "c", "
 
 
 @dataclass(frozen=True)
-class Format(Generic[Work]):
-    title: str
-    suffix: str
-    media_type: str
-    write: Callable[[Work, User], Iterable[str | bytes]]
-    """Raises `InputError` before it gives any text."""
-
-
-@dataclass(frozen=True)
 class Export:
     file_name: str
     media_type: str
     pieces: Iterable[str | bytes]
+
+
+@dataclass(frozen=True)
+class Format(Generic[Work]):
+    title: str
+    suffix: str
+    media_type: str
+    write: Callable[[Work, User], Iterable[str | bytes] | Export]
+    """Raises `InputError` before it gives any text. An `Export` is for a file that is found by its name."""
 
 
 def export_study(user: User, study: Study, format_name: str, trial: int | None = None) -> Export:
@@ -76,19 +76,18 @@ def export_study(user: User, study: Study, format_name: str, trial: int | None =
 
 
 def export_sweep(user: User, sweep: Sweep, format_name: str) -> Export:
-    export = _export(user, sweep, format_name, SHAPE_FORMATS)
-    if format_name.strip().casefold() == "vllm":  # vLLM finds it by its name.
-        return replace(export, file_name=shape_exports.vllm_table(sweep)[0])
-    return export
+    return _export(user, sweep, format_name, SHAPE_FORMATS)
 
 
 def _export(user: User, work: Work, name: str, formats: Mapping[str, Format[Work]]) -> Export:
     folded = name.strip().casefold().replace("_", "-")
     if (chosen := formats.get(_SPELLINGS.get(folded, folded))) is None:
         raise InputError(f"unknown format {quote(name)}{suggest(name, formats)}")
+    if isinstance(written := chosen.write(work, user), Export):
+        return written
     stem = slugify(work.name)[:60] or work._meta.model_name
     partial = kind_of(type(work)).file_suffix(work)
-    return Export(f"{stem}-{work.pk}{partial}{chosen.suffix}", chosen.media_type, chosen.write(work, user))
+    return Export(f"{stem}-{work.pk}{partial}{chosen.suffix}", chosen.media_type, written)
 
 
 def _header(study: Study) -> Header:
@@ -228,6 +227,11 @@ def _table(write: Callable[..., str], over_shapes: Callable[..., str]) -> Callab
     return write_table
 
 
+def _vllm_table(sweep: Sweep, user: User) -> Export:
+    name, text = shape_exports.vllm_table(sweep)
+    return Export(name, _JSON, [text])
+
+
 _JSON, _CSV, _TEXT = "application/json", "text/csv", "text/plain"
 _CONFIG_WRITERS: dict[str, Callable[[Study, Config, str], str]] = {
     "c": _header_file,
@@ -260,7 +264,7 @@ SWEEP_FORMATS: dict[str, Format[Sweep]] = {
 SHAPE_FORMATS: dict[str, Format[Sweep]] = {
     **SWEEP_FORMATS,
     "cmake": Format("Library", ".zip", ZIP, lambda sweep, _: [shape_exports.cmake_project(sweep)]),
-    "vllm": Format("vLLM's table", ".json", _JSON, lambda sweep, _: shape_exports.vllm_table(sweep)[1:]),
+    "vllm": Format("vLLM's table", ".json", _JSON, _vllm_table),
     "vllm-zip": Format(
         "vLLM's tables", "-vllm.zip", ZIP, lambda sweep, _: [shape_exports.vllm_tables(sweep)]
     ),

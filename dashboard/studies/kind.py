@@ -18,7 +18,8 @@ from dashboard.work.kinds import Kind, State
 from dashboard.work.states import Status
 
 from .core import changes
-from .models import BULKY, ShapeSearch, Study, Sweep
+from .models import BULKY, Study, Sweep
+from .shapes.models import ShapeSearch
 
 W = TypeVar("W", bound=Any)
 

@@ -39,6 +39,8 @@ class _Stream:
     render: Callable[[LivePage], Parts]
     least_pause: float
     most_share_of_a_core: float
+    delay: float = 0.0
+    """Before each look. Side by side with the cheap panels, a costly stream would hold them up."""
     cursor: object = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     asked: asyncio.Event = field(default_factory=asyncio.Event)
@@ -54,7 +56,7 @@ class LiveConsumer(AsyncWebsocketConsumer):
         self._sent: dict[tuple[str, str], object] = {}
         self._streams = [_Stream(self._panels, LEAST_PAUSE_SECONDS, 0.2)]
         if (page_class.figures, page_class.analyses) != (LivePage.figures, LivePage.analyses):
-            self._streams.append(_Stream(self._figures, 1.5, 0.03))
+            self._streams.append(_Stream(self._figures, 1.5, 0.03, delay=LEAST_PAUSE_SECONDS))
         self._pushers: list[asyncio.Task[None]] = []
 
     async def dispatch(self, message: dict[str, Any]) -> None:
@@ -95,8 +97,7 @@ class LiveConsumer(AsyncWebsocketConsumer):
 
     async def _push(self, stream: _Stream) -> None:
         while True:
-            if stream is not self._streams[0]:
-                await asyncio.sleep(LEAST_PAUSE_SECONDS)  # Side by side, it would hold up the cheap panels.
+            await asyncio.sleep(stream.delay)
             stream.changed.clear()
             stream.asked.clear()
             try:

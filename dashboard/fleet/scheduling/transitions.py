@@ -56,7 +56,7 @@ def save(jobs: Sequence[Job]) -> None:
 
 
 def assign(job_ids: Sequence[int]) -> None:
-    """Queued jobs, whose rows are locked."""
+    """Jobs from `queries.lock_queued`, which checked their state as it locked them."""
     queries.set_job_state(job_ids, TABLE[Event.ASSIGN][1])
 
 

@@ -15,8 +15,9 @@ from tuner.shapes.tree import Node
 from ..core import provenance
 from ..engine import hardware
 from ..kind import SWEEPS
-from ..models import ShapeRun, ShapeSearch, Sweep
+from ..models import Sweep
 from . import answers, launching
+from .models import ShapeRun, ShapeSearch
 from .stored import Setup, as_study, setup_of
 
 MOST_PLANS = 4

@@ -12,8 +12,9 @@ from dashboard.fleet import blobs
 from dashboard.fleet.scheduling.handlers import ARTIFACTS_IN_USE, Completion, handles
 
 from ..kind import SWEEPS
-from ..models import ShapeBuild, ShapeRun, Sweep
+from ..models import Sweep
 from .launching import BUILD, COMPARE
+from .models import ShapeBuild, ShapeRun
 
 
 @handles(BUILD, Built)

@@ -14,7 +14,8 @@ from tuner.shapes.space import ShapeSpace
 
 from ..core import job_specs
 from ..core.problems import files_of
-from ..models import ShapeRun, ShapeSearch, Study
+from ..models import Study
+from .models import ShapeRun, ShapeSearch
 
 
 class Setup:

@@ -23,8 +23,9 @@ from tuner.space import Config, Point
 from ..core import goals, job_specs
 from ..engine import submission
 from ..kind import SWEEPS
-from ..models import ShapeSearch, Study, Sweep
+from ..models import Study, Sweep
 from ..options import Options, Sizes, require_between
+from .models import ShapeSearch
 
 MOST_PARSED = 48
 MOST_CANDIDATES = 256

@@ -13,7 +13,8 @@ from agents.protocol.results import Failed, Fault, Outcome
 from dashboard.fleet import blobs
 from dashboard.fleet.models import Job, Queue
 from dashboard.studies.kind import SWEEPS
-from dashboard.studies.models import ShapeRun, Study, Sweep
+from dashboard.studies.models import Study, Sweep
+from dashboard.studies.shapes.models import ShapeRun
 
 from .problems import SOURCE, TEXT
 

@@ -10,8 +10,9 @@ from dashboard.console.embedded import allowing
 from dashboard.console.shapes import print_shapes
 from dashboard.console.terminal import plain, print_table
 from dashboard.studies.engine import hardware
-from dashboard.studies.models import ShapeSearch, Study, Sweep
+from dashboard.studies.models import Study, Sweep
 from dashboard.studies.options import Options, parse_sizes
+from dashboard.studies.shapes.models import ShapeSearch
 from dashboard.studies.shapes.stored import as_study
 from ridgetune.client import SWEEP, Document
 from tuner.errors import InputError
