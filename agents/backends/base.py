@@ -165,6 +165,9 @@ class Backend(ABC):
         """Fills in what only the kernel's files can tell, before any array is made."""
         return job
 
+    def warm_up(self, device: str) -> None:  # noqa: B027 - few have anything to load
+        """Loads what a first measurement would, while its binary is built. It must not use a GPU."""
+
     @abstractmethod
     def open(self, device: Device) -> Runtime: ...
 

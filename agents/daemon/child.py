@@ -73,14 +73,14 @@ class Child:
         self._process: ChildProcess | None = None
         self._turn = asyncio.Lock()
 
-    async def start(self) -> None:
+    async def start(self, backend: str = "", device: str = "") -> None:
         """Start, and finish importing, ahead of a measurement. If that fails, the first job says why."""
         async with self._turn:
             if self._process and self._process.usable:
                 return
             try:
                 process = await self._running()
-                await process.exchange(frame(Warm()), SETUP_SECONDS)
+                await process.exchange(frame(Warm(backend, device)), SETUP_SECONDS)
                 process.requests_sent = 0  # No user's code has run in it.
             except OSError:
                 return

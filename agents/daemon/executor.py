@@ -74,7 +74,7 @@ class Executor:
         """The host's own settings decide what runs here, whatever the server sends."""
         if isinstance(job, Run):
             return self._run_refusal(job)
-        backend = job.backend if isinstance(job, Probe) else job.kernel.backend
+        backend = _backend(job)
         if not isinstance(job, Probe) and job.kernel.interpreter not in self._interpreters:
             return f"this agent offers no interpreter named {job.kernel.interpreter!r}"
         if isinstance(job, Build):
@@ -108,7 +108,7 @@ class Executor:
             if not (self._idle[key] or self._in_use[key]):
                 self._idle[key].append((child := Child(self.wrapper, self._python(job)), time.monotonic()))
                 self._losses_seen[child] = self._store.cache.losses
-                self._warming.add(task := asyncio.create_task(child.start()))
+                self._warming.add(task := asyncio.create_task(child.start(_backend(job), key)))
                 task.add_done_callback(self._warming.discard)
 
     async def run(
@@ -267,6 +267,10 @@ class Executor:
             return (sys.executable,)
         variables = [f"{name}={text}" for name, text in sorted(job.kernel.environment.items())]
         return (*(["env", "--", *variables] if variables else []), self._interpreters[job.kernel.interpreter])
+
+
+def _backend(job: Job) -> str:
+    return RUN if isinstance(job, Run) else job.backend if isinstance(job, Probe) else job.kernel.backend
 
 
 def _files(job: Job) -> dict[str, str]:

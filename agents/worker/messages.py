@@ -65,6 +65,9 @@ class RunRequest(Struct, tag=True):
 class Warm(Struct, tag=True):
     """Asks for the imports that measuring needs, and comes back once they are done."""
 
+    backend: str = ""
+    device: str = ""
+
 
 Request = Warm | DiscoverRequest | BuildRequest | RunRequest
 

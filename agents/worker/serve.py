@@ -86,6 +86,8 @@ def _reply(request: Request, progress: Progress) -> Reply:
 def _answer(request: Request, progress: Progress) -> Answer:
     if isinstance(request, Warm):
         _bench()
+        if request.backend:
+            backends.load(request.backend).warm_up(request.device)
         return request
     if isinstance(request, DiscoverRequest):
         found = backends.load(request.backend).discover()

@@ -35,6 +35,11 @@ class OpenCLBackend(Backend):
 
         return replace(compiler.build(job, folder), host_files=includes.by_scanning(job, folder))
 
+    def warm_up(self, device: str) -> None:
+        from .runtime import load_linker
+
+        load_linker(device)
+
     def open(self, device: Device) -> Runtime:
         from .runtime import OpenCLRuntime
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -100,6 +101,21 @@ class OpenCLBuffer(DeviceBuffer):
             raise self._too_large() from error
 
 
+@cache
+def _context(device: str) -> Any:
+    return cl.Context([devices.by_key()[device]])
+
+
+def load_linker(device: str) -> None:
+    """PoCL takes most of a second to read its library of built-in functions, at a context's first link."""
+    handle = devices.by_key()[device]
+    if devices.is_pocl(handle) and handle.type & cl.device_type.CPU:
+        context = _context(device)
+        program = cl._cl._Program(context, "__kernel void nothing() {}")
+        program.compile(b"", [handle], [])
+        cl._cl._Program.link(context, [program], b"", [handle])
+
+
 class OpenCLRuntime(DeviceRuntime):
     # PoCL specialises a kernel for its work-group size when it is first launched.
     compiles_on_first_launch = True
@@ -111,7 +127,7 @@ class OpenCLRuntime(DeviceRuntime):
         self.device = device
         card = card_of(device.key) if devices.is_nvidia(self.handle) else None
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(cl.Context([self.handle]), self.handle, profiling)
+        self.queue = cl.CommandQueue(_context(device.key), self.handle, profiling)
         if card:
             card.context_created()
         self._flush_buffer: OpenCLBuffer | None = None
