@@ -67,8 +67,10 @@ class Connection:
         fields = forms.study_fields(budget, tags, options) | {"devices": [device]}
         known = [*inspect.signature(self.tune).parameters, *forms.STUDY_OPTIONS, "kwargs"]
         for name in options:
-            if name not in known and (meant := difflib.get_close_matches(name, known, 1, 0.8)):
+            spelt = "time_limit" if name == "time" else name  # The command's flag is --time.
+            if name not in known and (meant := difflib.get_close_matches(spelt, known, 1, 0.8)):
                 raise InputError(f"there is no option {name}; did you mean {meant[0]}?")
+        timed = bool(fields.get("time_limit"))
         if not callable(target) and not forms.is_source(target):
             if Path(target).suffix in (".c", ".cpp", ".cu", ".cl"):
                 raise InputError(
@@ -79,7 +81,7 @@ class Connection:
                 raise InputError(
                     f"{target}: {stray[0]} cannot be given with a problem file, which says all that"
                 )
-            fields |= {"sizes": forms.sizes([sizes or {}]), **forms.candidates(candidates, budget)}
+            fields |= {"sizes": forms.sizes([sizes or {}]), **forms.candidates(candidates, budget, timed)}
             study = Study(self.submitter().submit_file(STUDY, Path(target), fields))
         else:
             from .problems import live  # Only this needs numpy.
@@ -95,11 +97,10 @@ class Connection:
                 **fields,
                 "provenance": json.dumps(git.provenance(Path.cwd())),
             }
-            if budget is None and not fields.get(
-                "time_limit"
-            ):  # So that the progress bar of a small space ends where it should.
+            if budget is None and not timed:
+                # So that the progress bar of a small space ends where it should.
                 fields["budget"] = min(math.prod(map(len, draft.space.values.values())), _DEFAULT_BUDGET)
-            fields |= forms.candidates(list(map(draft.space.labelled, candidates)), budget)
+            fields |= forms.candidates(list(map(draft.space.labelled, candidates)), budget, timed)
             work = submitter.submit_draft(STUDY, draft, fields)
             study = Study(work, draft.space.objects, [*draft.space.notes, *draft.notes])
         return self.follow(study, wait=wait, progress=progress)
@@ -388,15 +389,15 @@ def tune(
         reference: a function of the same arguments that gives the right result, in place of the baseline.
         rtol, atol, compare: how results are compared. `compare(expected, got)` takes outputs by name.
         entry, backend, grid, block, shared_bytes, compiler_options: for kernel source.
-        candidates: configurations to try first. With no `budget`, only these.
+        candidates: configurations to try first. With no `budget` or `time_limit`, only these.
         device: part of a device model's name, or `cpu` or `gpu`.
         wait: False returns at once, with a study that is still running. Ctrl-C pauses a study and returns it.
         progress: False prints nothing.
         time_limit: seconds to search for. With no `budget`, for any number of configurations.
 
     `name`, `sizes`, `seed`, `strategy`, `priority`, `tags`, `warm_start`, `remeasure`, `stop_at_roof` and
-    `stop_below_gain` are as for the command. Any other option is a key of a problem file, such as
-    `flops=2e9` or `limits={"run_seconds": 60}`.
+    `stop_below_gain` are as for the command, with shares as numbers such as 0.05. Any other option is a key
+    of a problem file, such as `flops=2e9` or `limits={"run_seconds": 60}`.
 
     Raises `InputError` for what cannot be tuned, and `TuningError` if the baseline fails.
     """

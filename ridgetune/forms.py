@@ -42,11 +42,11 @@ def study_fields(budget: int | None, tags: str | Sequence[str], options: dict[st
     return {**chosen, "budget": budget, "tags": " ".join(listed(tags))}
 
 
-def candidates(configs: Sequence[Config], budget: int | None) -> dict[str, object]:
+def candidates(configs: Sequence[Config], budget: int | None, timed: bool = False) -> dict[str, object]:
     if not configs:
         return {}
     text = json.dumps(list(configs), default=lambda number: number.item())
-    return {"candidates": text, "budget": 1 if budget is None else budget}
+    return {"candidates": text, "budget": 1 if budget is None and not timed else budget}
 
 
 def sizes(cases: Sequence[Config]) -> list[str]:

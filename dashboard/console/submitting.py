@@ -151,7 +151,7 @@ def add_study_arguments(parser: CommandParser) -> None:
         "--candidates",
         type=Path,
         metavar="FILE",
-        help="try these configurations (CSV or JSON) first; without --budget, only these",
+        help="try these configurations (CSV or JSON) first; without --budget or --time, only these",
     )
     parser.add_argument("--tag", action="append", default=[], help="label the study; repeat it")
     parser.add_argument("--cold", action="store_true", help="do not learn from earlier studies")
@@ -181,9 +181,9 @@ def share(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    if not (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h|)", text.strip(), re.ASCII)):
+    if not (found := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(s|m|min|h|d|)", text.strip(), re.ASCII)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 60s, 5m or 1.5h")
-    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
 
 
 def options_of(arguments: dict[str, Any], **more: Any) -> Options:

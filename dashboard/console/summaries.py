@@ -16,6 +16,8 @@ _DETAIL_LINES = 30
 def progress_text(progress: Document) -> str:
     best = progress["best_so_far"]
     text = "comparing the finalists" if progress["status"] == "judging" else progress["status"]
+    if (left := progress.get("seconds_left")) is not None:
+        text += f", {left:,.0f} s left" if left else ", finishing the trials under way"
     return f"{text}, best {units.measurement(best, progress['unit'])}" if best else text
 
 

@@ -12,6 +12,7 @@ from dashboard.fleet import access, transfers
 from dashboard.fleet.models import Pool
 from tuner.errors import InputError
 from tuner.formats.candidates import read_candidates
+from tuner.messages import quote, suggest
 from tuner.problem import ProblemFiles, prepare_files
 
 from . import lookup, schemas, serializers
@@ -48,7 +49,7 @@ def submit_study(
     """`problem` is the problem file, and `files` are those that it names."""
     user = user_of(request)
     study = submission.submit(user, *read_submission(user, form, problem, files), form.request_id)
-    return serializers.study_document(study)
+    return _naming_ignored_fields(serializers.study_document(study), request, form)
 
 
 @router.get("/studies/{study_id}", response=schemas.StudyOut)
@@ -163,13 +164,14 @@ def submit_sweep(
         search = shape_submission.draft(user, pool, sent, options, choices, sizes, form.devices)
         if not form.wait_for_hosts:
             _require_host_for(as_study(search))
-        return serializers.sweep_document(shape_submission.submit(search, options.priority, form.request_id))
+        sweep = shape_submission.submit(search, options.priority, form.request_id)
+        return _naming_ignored_fields(serializers.sweep_document(sweep), request, form)
     if vllm or form.variants is not None:
         raise InputError("variants and vLLM's tables are for a sweep over a file of shapes")
     for device in () if form.wait_for_hosts else form.devices or [""]:
         _require_host(user, pool, sent, replace(options, device=device, sizes=sizes[0] if sizes else {}))
     sweep = sweeps.submit(user, pool, sent, options, sizes, form.devices, form.request_id)
-    return serializers.sweep_document(sweep)
+    return _naming_ignored_fields(serializers.sweep_document(sweep), request, form)
 
 
 @router.get("/sweeps/{sweep_id}", response=schemas.SweepOut)
@@ -239,6 +241,17 @@ def _files(
 ) -> ProblemFiles:
     sent = transfers.named(pool.id, form.stored) | by_path(files, form.paths)
     return prepare_files(problem.name or "problem.toml", problem.read(), sent)
+
+
+def _naming_ignored_fields(document: Document, request: HttpRequest, form: schemas.Submission) -> Document:
+    """They cannot be refused, since a released server took them."""
+    known = list(type(form).model_fields)
+    ignored = [
+        f"The field {quote(name)} was ignored{suggest('time_limit' if name == 'time' else name, known)}"
+        for name in request.POST
+        if name not in (*known, "csrfmiddlewaretoken")
+    ]
+    return document | {"warnings": [*document.get("warnings", ()), *ignored[:20]]}
 
 
 def _options(form: schemas.Submission, **rest: object) -> Options:

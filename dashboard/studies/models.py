@@ -196,6 +196,12 @@ class Study(Work):
         return min(most, max(round(self.trial_count * ahead), 1))
 
     @property
+    def seconds_left(self) -> float | None:
+        """Of its time limit, while it searches."""
+        searching = self.time_limit and self.state in (self.State.WAITING, self.State.RUNNING)
+        return max((self.time_limit or 0) - self.elapsed_seconds, 0) if searching else None
+
+    @property
     def elapsed_seconds(self) -> float:
         now = timezone.now()
         return self.worked_seconds + (now - (self.working_since or now)).total_seconds()

@@ -53,6 +53,7 @@ class Progress(Schema):
     metric: str
     unit: str
     budget: int
+    seconds_left: float | None = Field(None, description="Of its time limit. `budget` is then a forecast.")
     done: int
     best_so_far: float | None
     verdict: str | None = Field(description="faster or tie")
@@ -189,7 +190,7 @@ class SweepOut(Schema):
         description="Over a file of shapes: its progress, and then its variants, tree and held_out_loss.",
     )
     message: str = Field("", description="Over shapes: why it waits, or why it failed.")
-    warnings: list[str] = Field([], description="Over shapes: what to know before trusting the answer.")
+    warnings: list[str] = Field([], description="What to know before trusting the answer.")
 
 
 class ShapeRow(Schema):

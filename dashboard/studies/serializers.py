@@ -39,6 +39,7 @@ def progress(study: Study, done: int | None = None) -> Document:
         "unit": study.unit,
         "budget": study.planned if study.time_limit else study.budget,
         "done": done,
+        "seconds_left": study.seconds_left,
         "best_so_far": study.leader_value,
         "verdict": study.verdict or None,
     }

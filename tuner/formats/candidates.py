@@ -9,7 +9,7 @@ from tuner.errors import InputError
 from tuner.files.table import read_table
 from tuner.files.text import decode_text
 from tuner.messages import quote, suggest
-from tuner.space import Config, Space, Value
+from tuner.space import Config, Point, Space, Value
 from tuner.space.values import value_fault
 
 MAX_CANDIDATES = 10_000
@@ -51,8 +51,15 @@ def complete_candidates(candidates: Sequence[Config], space: Space, baseline: Co
         points.append(space.point(config) or ())
     rows = space.canonical(np.array(points).reshape(len(points), len(space.names)))
     if points and not (legal := space.legal(rows)).all():
-        raise InputError(f"candidate {legal.argmin() + 1} is ruled out by the constraints")
+        position = int(legal.argmin())
+        raise InputError(f"candidate {position + 1} is ruled out{_by_what(space, tuple(rows[position]))}")
     return [space.config(point) for point in dict.fromkeys(map(tuple, rows.tolist()))]
+
+
+def _by_what(space: Space, point: Point) -> str:
+    names = {**space.constants, **space.config(point)}
+    broken = next((each for each in space.constraints if not each.is_true(names)), None)
+    return f" by the constraints: {broken.error('it is false', names)}" if broken else ": it was not recorded"
 
 
 def _spellings(value: Value) -> list[Value]:

@@ -94,6 +94,8 @@ def _read_condition(
     if not IDENTIFIER.fullmatch(name) or keyword.iskeyword(name):
         raise entry.error(f"with a condition, a name is {IDENTIFIER_RULE}, and not a Python keyword")
     when = entry.expression(known)
+    if name in when.names:
+        raise when.error(f"the condition of {name} cannot use {name} itself")
     if later := when.names.difference(above, sizes):
         raise when.error(f"list {quote(min(later))} above {name}; a condition uses only what is above it")
     return when

@@ -20,6 +20,7 @@ Point = tuple[int, ...]
 MAX_PARAMETERS = 64
 MAX_CONSTRAINTS = 256
 _SAMPLING_ROUNDS = 8
+_POINTS_FOR_DOUBTS = 2_048
 
 
 class Space:
@@ -168,6 +169,31 @@ class Space:
                 point := self._first_of(self._grouped([*lenient, failing]))
             ):
                 rule.expression.evaluate({**self.constants, **self.config(point)})
+
+    def doubts(self) -> list[str]:
+        """Where a condition probably does not do what its author meant."""
+        if not self.conditions:
+            return []
+        found = [
+            when.error(f"this is never true, so {name} is not tuned")
+            for name, when in self.conditions.items()
+            if when.names.isdisjoint(self.constants)
+            and self._first_of(self._grouped(self._rules([when]))) is None
+        ]
+        drawn = np.random.default_rng(0).integers(self._sizes, size=(_POINTS_FOR_DOUBTS, len(self.names)))
+        pinned = self.canonical(drawn)
+        for constraint in self.constraints[: -len(self.conditions)]:
+            if constraint.names.isdisjoint(self.conditions):
+                continue
+            rule = self._rule(constraint)
+            held, holds = (rule.test(each.T.__getitem__, len(each))[0] for each in (drawn, pinned))
+            if len(lost := np.flatnonzero(held & ~holds)):
+                axis = next(each for each in rule.varying if drawn[lost[0], each] != pinned[lost[0], each])
+                name, first = self.names[axis], quote(self.values[axis][0])
+                advice = f'To lift it there, start it with "not ({self.conditions[name].text}) or"'
+                cause = f"this also rules out configurations in which {name} is off, and so is {first}"
+                found.append(constraint.error(f"{cause}. {advice}"))
+        return [f"{each}." for each in found]
 
     def check_not_empty(self) -> None:
         """Refuse constraints that leave nothing, naming the first at which nothing is left."""

@@ -186,6 +186,10 @@ def _end_search(study: Study) -> None:
     unchanged = (locked.state, locked.budget, locked.requested) == (Study.State.RUNNING, study.budget, [])
     if unchanged and locked.trial_count == study.trial_count and not locked.trials.open().exists():
         reason = retries.stop_reason(locked.stop_reason, locked.trials.unmeasured().count())
+        if not reason and locked.stop_below_gain and locked.trial_count != locked.space_size:
+            reason = (
+                f"The budget ran out before the gains had fallen below {100 * locked.stop_below_gain:g}%."
+            )
         changes.save(locked, wake=False, state=Study.State.JUDGING, stop_reason=reason)
         verdicts.carry_on(study.id)
 

@@ -73,6 +73,8 @@ def draft(owner: User, pool: Pool, files: ProblemFiles, options: Options) -> Stu
         study.warnings = {
             "unchecked": "Checking is turned off: no output was checked, so the winner may be wrong."
         }
+    if doubts := problem.space.doubts():
+        study.warnings["conditions"] = " ".join(doubts)
     return study
 
 

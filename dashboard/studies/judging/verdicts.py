@@ -28,6 +28,8 @@ COMPARE, REBUILD = "study.compare", "study.rebuild"
 MOST_FINALISTS = 5
 # One measurement is noisy, so a trial within this ratio of the best may be the true best.
 WITHIN_REACH = 1.15
+# A trial this far behind the baseline cannot win. It is not timed again if measuring it took this long.
+OUT_OF_REACH, LONG_TRIAL_SECONDS = 4.0, 1.0
 FIRST_LOOK_SECONDS = 1.0
 FIRST_LOOK_ROUNDS = 10
 GROWTH_PER_LOOK = 3
@@ -112,6 +114,9 @@ def carry_on(study_id: int) -> None:
         chosen = [baseline, *_finalists(study, baseline)]
         if goals.is_bounded(study) and not goals.leader(study):
             _miss_bounds(study)
+        elif chosen[1:] and (ratio := _hopeless_ratio(study, *chosen[:2])):
+            note, value = _all_worse(study, chosen[1], ratio), baseline.value
+            _finish(study, Study.Verdict.TIE, baseline, note, winner_value=value, baseline_value=value)
         elif len(chosen := chosen + goal_rules.companions(study, chosen)) > 1:
             _compare(study, chosen, look=1)
         else:
@@ -159,6 +164,26 @@ def _finalists(study: Study, baseline: Trial) -> list[Trial]:
         finalists.append(trial)
         binaries |= {trial.launch_key} - {""}
     return finalists
+
+
+def _hopeless_ratio(study: Study, baseline: Trial, rival: Trial) -> float | None:
+    """How many times as long the best rival takes, if a long comparison could only confirm that."""
+    assert baseline.value and rival.value
+    if not (goals.is_plain(study) and study.objective.is_time) or rival.disturbances:
+        return None
+    ratio = study.objective.cost_ratio(rival.value, baseline.value)
+    # A lone sample may be of a first run that filled a cache.
+    sure = ratio >= OUT_OF_REACH and (len(rival.samples) > 1 or study.build_need)
+    return ratio if sure and rival.measure_seconds >= LONG_TRIAL_SECONDS else None
+
+
+def _all_worse(study: Study, best: Trial, ratio: float) -> str:
+    worse, takes, long = ("slower", "takes", "long") if study.objective.is_time else ("worse", "is", "bad")
+    within = " within the bounds" * goals.is_bounded(study)
+    return (
+        f"Every other configuration{within} is {worse} than the baseline: the best, trial {best.number}, "
+        f"{takes} {float(f'{ratio:.3g}'):,g} times as {long}. Keep the baseline."
+    )
 
 
 def _compare(study: Study, trials: list[Trial], look: int) -> None:
@@ -240,17 +265,7 @@ def _judge(study: Study, comparison: Comparison) -> None:
     elif all(judgement.speedups[position].high * LEAST_SPEEDUP < 1 for position in eligible):
         # The answer is the baseline, and a loser's figure beside it would read as the study's.
         figures = dict.fromkeys(figures)
-        how = ("slower", "takes", "long") if study.objective.is_time else ("worse", "is", "bad")
-        notes.insert(
-            0,
-            "Every other configuration{within} is {} than the baseline: the best, trial {trial}, {} "
-            "{ratio:,g} times as {}. Keep the baseline.".format(
-                *how,
-                within=" within the bounds" * goals.is_bounded(study),
-                trial=leader.number,
-                ratio=float(f"{1 / speedup.estimate:.3g}"),
-            ),
-        )
+        notes.insert(0, _all_worse(study, leader, 1 / speedup.estimate))
     elif not judgement.faster:
         better = "faster" if study.objective.is_time else "better"
         why = f"gains under {LEAST_SPEEDUP - 1:.0%}" if speedup.low > 1 else f"is not measurably {better}"

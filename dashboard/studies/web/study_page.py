@@ -140,7 +140,7 @@ class StudyPage(LivePage):
         if self.study.status != Study.State.RUNNING or trials_left <= 0:
             return None
         if self.study.time_limit:
-            return max(self.study.time_limit - self.study.elapsed_seconds, 0)
+            return self.study.seconds_left
         latest = self.study.trials.order_by("-revision").values_list("finished_at", flat=True)
         times = sorted(filter(None, latest[:_RECENT_TRIALS]))
         if len(times) < 4:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.tuner.problem.samples import read, refusal
 from tests.tuner.search.kernels import best_cost, tune
+from tuner.errors import InputError
 from tuner.formats.candidates import complete_candidates
 from tuner.problem import parse_problem, prepare_files
 from tuner.problem.editing import with_values
@@ -37,6 +38,30 @@ def test_baselines_and_candidates_may_give_it_any_value():
     assert read(TEXT + "[baseline]\nDEPTH = 3\nAHEAD = 4").baseline == off
 
 
+@pytest.mark.parametrize(
+    ("constraint", "when", "doubt"),
+    [
+        ("DEPTH * AHEAD <= 8", "DEPTH > 1", None),
+        ("MODE == 'plain' or DEPTH > 1", "DEPTH > 1", None),
+        (
+            "DEPTH > 1",
+            "DEPTH > 1",
+            """DEPTH is off, and so is 1. To lift it there, start it with "not (MODE""",
+        ),
+        ("True", "DEPTH == '2'", "never true, so AHEAD is not tuned"),
+    ],
+)
+def test_a_condition_that_hides_configurations_is_doubted(constraint, when, doubt):
+    space = read(f'constraints = ["{constraint}"]' + TEXT.replace("DEPTH > 1", when)).space
+    assert [doubt in each for each in space.doubts()] == [True] * bool(doubt)
+
+
+def test_a_refused_candidate_names_the_constraint_and_the_value_that_it_was_given():
+    problem = read('constraints = ["DEPTH > 1"]' + TEXT)
+    with pytest.raises(InputError, match=r'candidate 1 is ruled out .* line 1.*"DEPTH > 1" when DEPTH = 1'):
+        complete_candidates([{"MODE": "plain", "DEPTH": 3}], problem.space, problem.baseline)
+
+
 def test_adding_values_keeps_the_condition():
     files = with_values(prepare_files("p.toml", TEXT.encode(), {}), {}, "DEPTH", [4])
     assert parse_problem(files).space.count() == 11
@@ -46,7 +71,7 @@ def test_adding_values_keeps_the_condition():
     ("old", "new", "cause"),
     [
         ("DEPTH > 1", "DEPHT > 1", 'did you mean "DEPTH"'),
-        ("DEPTH > 1", "AHEAD > 1", 'list "AHEAD" above AHEAD'),
+        ("DEPTH > 1", "AHEAD > 1", "cannot use AHEAD itself"),
         ("MODE == 'staged'", "AHEAD > 1", 'list "AHEAD" above DEPTH'),
         (', when = "DEPTH > 1"', "", "AHEAD.when: missing"),
         ('when = "DEPTH', 'if = "DEPTH', 'unknown key "if"'),

@@ -49,6 +49,8 @@ class Command(submitting.WorkCommand):
             raise InputError("give either a problem file or --resume STUDY")
         if arguments["resume"] and (arguments["budget"] or arguments["time_limit"]):
             raise InputError("a resumed study keeps its budget; add to it on its page or through the API")
+        if arguments["resume"] and (arguments["stop_at_roof"] or arguments["stop_below_gain"]):
+            self.reporter.say("A resumed study keeps its stop rules, so the new one is not used.")
         options = submitting.options_of(
             arguments, device=arguments["device"], sizes=parse_sizes(arguments["size"])
         )

@@ -20,6 +20,8 @@ class Command(commands.Command):
         space, obstacle = checked_space(arguments["problem"], parse_sizes(arguments["size"]))
         if obstacle:
             self.stderr.write(plain(f"It can be counted, but not tuned: {obstacle}"))
+        for doubt in space.doubts():
+            self.stderr.write(plain(f"Warning: {doubt}"))
         counted = space.count()
         legal = space.estimate() if counted is None else counted
         if arguments["json"]:
