@@ -10,7 +10,8 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -90,14 +91,16 @@ def _answer(request: Request, progress: Progress) -> Answer:
             backends.load(request.backend).warm_up(request.device)
         return request
     if isinstance(request, DiscoverRequest):
-        found = backends.load(request.backend).discover()
+        with _idle_blas():
+            found = backends.load(request.backend).discover()
         return Discovered(replace(found, devices=list(map(_with_features, found.devices))))
     folder = Path(os.fsdecode(request.folder))
     if isinstance(request, BuildRequest):
         backend = backends.load(request.job.kernel.backend)
         progress.enter(Stage.BUILD, request.job.build_seconds)
         started = time.time_ns()
-        binary = backend.build(request.job, folder)
+        with _idle_blas():
+            binary = backend.build(request.job, folder)
         if len(binary.content) > MAX_BLOB_BYTES:
             raise KernelFailure(Outcome.BUILD_FAILED, f"the binary is larger than {MAX_BLOB_BYTES >> 20} MiB")
         own = f"{folder}/", f"{tempfile.gettempdir()}/"
@@ -124,16 +127,26 @@ def _with_features(device: Device) -> Device:
 @cache
 def _bench() -> Bench:
     """Imported late, because a child that only builds has no use for numpy."""
-    # OpenBLAS's threads would spin for tens of milliseconds after it loads and after each call, on the
-    # cores that the next kernel is timed on. The setting is a power of two of cycles.
+    with _idle_blas():
+        from .bench import Bench
+    return Bench()
+
+
+@contextmanager
+def _idle_blas() -> Iterator[None]:
+    """For code that may import numpy.
+
+    OpenBLAS's threads would spin for a tenth of a second after it loads and after each call, on cores that
+    build or time a kernel. The setting is a power of two of cycles.
+    """
     setting = "OPENBLAS_THREAD_TIMEOUT"
     ours = setting not in os.environ
     os.environ.setdefault(setting, "20")
-    from .bench import Bench
-
-    if ours:
-        del os.environ[setting]
-    return Bench()
+    try:
+        yield
+    finally:
+        if ours:
+            os.environ.pop(setting, None)
 
 
 def _enter_empty(directory: Path) -> None:
