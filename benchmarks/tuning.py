@@ -5,6 +5,8 @@ nothing cached. A clock starts when the work is handed over: to a running `ridge
 `tune_kernel`. Neither tuner's own timings are trusted. A referee times every configuration that was ever a
 run's best, in interleaved rounds, and a run has arrived once its best is within 5% of the best of them all.
 
+Where its samples are noisy, Ridgetune also times its leaders again, and that counts on its clock.
+
 A run that has not arrived within its kernel's time limit counts as arriving at the limit.
 """
 
@@ -14,15 +16,16 @@ import math
 import multiprocessing
 import os
 import random
+import sqlite3
 import sys
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, closing, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
 import numpy as np
 from tuning_kernels import ROOT, Kernel, kernels
@@ -34,32 +37,41 @@ WITHIN = 1.05
 OURS = "Ridgetune"
 STRATEGIES = ("adaptive_tabu_greywolf", "dual_annealing", "bayes_opt")
 
-Results = list[tuple[float, tuple, float]]
-"""When each was known, its parameters' values, and its milliseconds."""
+POLL_SECONDS = 0.05
+_LEADER = "select t.config, s.leader_value from studies_study s join studies_trial t on t.id = s.leader_id"
 
 
-def run_ours(kernel: Kernel, seed: int, limit: float) -> Results:
+class Run(NamedTuple):
+    leaders: list[tuple[float, tuple, float]]
+    """When each became the best so far, its parameters' values, and its milliseconds."""
+    configurations: int
+
+
+def run_ours(kernel: Kernel, seed: int, limit: float) -> Run:
+    """It watches the leader, since the stored times of earlier trials may be corrected later."""
     with tempfile.TemporaryDirectory() as folder, closing(Site(folder, {"POCL_CACHE_DIR": folder})) as site:
         site.serve("--no-probes")
         site.wait_for_agents(1)
         sources = {name: content.decode() for name, content in kernel.files.files.items()}
-        began = datetime.now(UTC).replace(tzinfo=None)
+        began, leaders = time.monotonic(), []
         site.submit(kernel.files.text, sources, seed=seed, time_limit=limit)
-        time.sleep(limit)
-        rows = site.sql("select finished_at, config, value from studies_trial where value is not null")
-        if not rows:
+        with closing(sqlite3.connect(site.data / "ridgetune.sqlite3", timeout=30)) as database:
+            while time.monotonic() < began + limit:
+                for config, value in database.execute(_LEADER).fetchall():
+                    key = tuple(json.loads(config).values())
+                    if not leaders or leaders[-1][1] != key:
+                        leaders.append((time.monotonic() - began, key, value))
+                time.sleep(POLL_SECONDS)
+        if not leaders:
             sys.exit(f"{kernel.name}: nothing was measured: {site.sql('select message from studies_study')}")
-    return sorted(
-        ((datetime.fromisoformat(at) - began).total_seconds(), tuple(json.loads(config).values()), value)
-        for at, config, value in rows
-    )
+        return Run(leaders, site.sql("select count(*) from studies_trial where value is not null")[0][0])
 
 
 class TimeIsUp(BaseException):
     pass
 
 
-def run_peer(folder: Path, name: str, strategy: str, seed: int, limit: float) -> Results:
+def run_peer(folder: Path, name: str, strategy: str, seed: int, limit: float) -> Run:
     """In a process of its own, so that PoCL starts with nothing cached."""
     import kernel_tuner
 
@@ -85,26 +97,16 @@ def run_peer(folder: Path, name: str, strategy: str, seed: int, limit: float) ->
                 metrics={"seconds": watch},
                 quiet=True,
             )
-    return results
-
-
-def bests(results: Results) -> list[tuple[float, tuple]]:
-    """When each configuration became the best so far."""
     so_far = np.minimum.accumulate([math.inf, *(each[2] for each in results)])
-    return [(at, key) for (at, key, ms), before in zip(results, so_far, strict=False) if ms < before]
+    leaders = [each for each, before in zip(results, so_far, strict=False) if each[2] < before]
+    return Run(leaders, len({key for _, key, _ in results}))
 
 
-def referee(kernel: Kernel, runs: list[Results]) -> set[tuple]:
+def referee(kernel: Kernel, runs: list[Run]) -> set[tuple]:
     """The configurations that are within 5% of the best."""
     arguments, names = kernel.arguments(), kernel.problem.space.names
     # What its own tuner found twice as slow as its best needs no second opinion.
-    keys = {
-        key
-        for run in runs
-        for leaders in [{key for _, key in bests(run)}]
-        for _, key, ms in run
-        if key in leaders and ms < 2 * min(each[2] for each in run)
-    }
+    keys = {key for run in runs for _, key, ms in run.leaders if ms < 2 * run.leaders[-1][2]}
     timers = {key: kernel.timer(dict(zip(names, key, strict=True)), arguments) for key in keys}
     times: dict[tuple, float] = {}
     for rounds, kept in (5, 1.4), (60, WITHIN):
@@ -121,7 +123,7 @@ def referee(kernel: Kernel, runs: list[Results]) -> set[tuple]:
 def race(kernel: Kernel, options: argparse.Namespace) -> dict[str, list[float]]:
     """For each tuner, the seconds that each seed took."""
     limit = options.limit or kernel.seconds
-    runs: dict[str, list[Results]] = {name: [] for name in (OURS, *options.strategies)}
+    runs: dict[str, list[Run]] = {name: [] for name in (OURS, *options.strategies)}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as apart:
         for seed in range(options.seeds):
             runs[OURS].append(run_ours(kernel, seed, limit))
@@ -131,11 +133,12 @@ def race(kernel: Kernel, options: argparse.Namespace) -> dict[str, list[float]]:
     good = referee(kernel, [run for each in runs.values() for run in each])
     arrivals = {}
     for name, each in runs.items():
-        arrivals[name] = [min([limit, *(at for at, key in bests(run) if key in good)]) for run in each]
+        arrivals[name] = [min([limit, *(at for at, key, _ in run.leaders if key in good)]) for run in each]
         say(
             f"  {name:<24}{geometric_mean(arrivals[name]):5.1f} s, of "
             + " ".join(f"{one:.1f}" if one < limit else "-" for one in arrivals[name])
-            + f"; {sum(map(len, each)) / len(each):.0f} measurements a run"
+            + f"; {sum(run.leaders[-1][1] in good for run in each if run.leaders)} end within 5%"
+            + f"; {sum(run.configurations for run in each) / len(each):.0f} configurations a run"
         )
     return arrivals
 

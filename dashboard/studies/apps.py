@@ -6,6 +6,7 @@ class StudiesConfig(AppConfig):
     job_handlers = [
         "engine.results",
         "judging.checks",
+        "judging.retiming",
         "judging.verdicts",
         "explaining.inspections",
         "shapes.results",

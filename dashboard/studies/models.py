@@ -367,7 +367,10 @@ class BaselineCheck(models.Model):
 
 
 class Comparison(models.Model):
-    """Fresh, interleaved samples of the baseline and the finalists on one device."""
+    """Fresh, interleaved samples of the baseline and the finalists on one device.
+
+    With a `look` of 0, it is of the leading trials during the search: see `judging/retiming.py`.
+    """
 
     study = models.ForeignKey(Study, models.CASCADE, related_name="comparisons")
     numbers = OrderedJSONField(help_text="The trials, with the baseline first.")

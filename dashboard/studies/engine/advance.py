@@ -14,7 +14,7 @@ from .. import queries
 from ..analysis import roofline
 from ..core import changes, goals, provenance, reuse, trials
 from ..core.problems import problem_of
-from ..judging import checks, verdicts
+from ..judging import checks, retiming, verdicts
 from ..models import Study, Trial
 from ..options import MAX_BUDGET
 from . import hardware, pacing, retries, warm_start
@@ -75,6 +75,10 @@ def _step(study: Study) -> None:
         over &= not checks.keep_up(
             study, devices, searching=searching, runners=others, failed_on=cache.failed_on
         )
+    if over:
+        over = not (retiming.applies_to(study) and retiming.is_awaited(study))
+    elif retiming.applies_to(study) and study.elapsed_seconds >= cache.retiming_due:
+        cache.retiming_due = study.elapsed_seconds + retiming.start_if_useful(study)
     _explain(study, cache, final=over)
     if over:
         _end_search(study)

@@ -80,6 +80,7 @@ def change_compiler(study_id: int) -> None:
         raise InputError(f"study {study_id} is not waiting for its compiler, or no host has another")
     jobs.withdraw(Job.objects.filter(queue_id=study.queue_id))
     study.checks.all().delete()
+    study.comparisons.filter(look=0).delete()  # The trials that were timed again start afresh.
     study.build_need = build.need
     _reopen(
         study,

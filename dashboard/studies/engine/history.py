@@ -38,6 +38,8 @@ class HistoryCache:
         self._abandoned_lately: set[int] = set()
         self.explained = 0
         """The number of results when the study's `insight` was last computed."""
+        self.retiming_due = 0.0
+        """In the study's elapsed seconds."""
         self._revision = -1
         self._passes = 0
         self._build_seconds: deque[float] = deque(maxlen=_RECENT)

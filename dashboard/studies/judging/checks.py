@@ -18,7 +18,7 @@ from tuner.statistics.drift import READINGS_USED
 from .. import queries
 from ..core import changes, goals, job_specs, trials
 from ..models import BaselineCheck, Study, Trial
-from . import verdicts
+from . import retiming, verdicts
 from .check_record import CHECK, CheckRecord
 
 
@@ -163,7 +163,7 @@ def _correct(study: Study, record: CheckRecord, updated: list[int]) -> None:
     if not (drift.noticed or study.drift):
         changes.save(study)
         return
-    measured = study.trials.filter(value__isnull=False, device__isnull=False)
+    measured = study.trials.filter(value__isnull=False, device__isnull=False).exclude(retiming.retimed(study))
     # Once the first device's readings have fixed the reference, a reading changes only its own device.
     if len(next(iter(record.ended.values()))) > READINGS_USED:
         measured = measured.filter(device__in=updated)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
+from itertools import chain
 from statistics import median
 from typing import Any
 
@@ -22,7 +23,7 @@ from tuner.errors import InputError
 from .. import queries
 from ..core import changes, goals, job_specs, warnings
 from ..models import Comparison, Study, Trial
-from . import doubts, goal_rules
+from . import doubts, goal_rules, retiming
 
 COMPARE, REBUILD = "study.compare", "study.rebuild"
 MOST_FINALISTS = 5
@@ -152,14 +153,16 @@ def _comparing_need(study: Study) -> str:
 def _finalists(study: Study, baseline: Trial) -> list[Trial]:
     finalists: list[Trial] = []
     best, binaries = 0.0, {baseline.launch_key} - {""}
-    for trial in goal_rules.eligible(study):
-        if trial.is_baseline or trial.launch_key in binaries:
+    reach = max(WITHIN_REACH, retiming.reach(study))
+    # The best of those that were timed again goes first, since luck may have put others ahead of it.
+    for trial in chain(retiming.best_retimed(study)[:1], goal_rules.eligible(study)):
+        if trial.is_baseline or trial.launch_key in binaries or trial in finalists:
             continue
         if len(finalists) == MOST_FINALISTS:
             break
         assert trial.value
         best = best or trial.value
-        if study.objective.cost_ratio(trial.value, best) > WITHIN_REACH:
+        if study.objective.cost_ratio(trial.value, best) > reach:
             break
         finalists.append(trial)
         binaries |= {trial.launch_key} - {""}

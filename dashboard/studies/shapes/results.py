@@ -1,15 +1,13 @@
 """What happens when a build or a run of a sweep over shapes ends. It runs in the recording transaction."""
 
 from collections.abc import Iterable, Sequence
-from statistics import median
-
-import numpy as np
 
 from agents.protocol.messages import NO_SUCH_BLOB
 from agents.protocol.results import Built, Compared, Failed, Fault
 from dashboard.common.live import wakeups
 from dashboard.fleet import blobs
 from dashboard.fleet.scheduling.handlers import ARTIFACTS_IN_USE, Completion, handles
+from tuner.statistics.noise import levelled
 
 from ..kind import SWEEPS
 from ..models import Sweep
@@ -59,11 +57,8 @@ def _record(run: ShapeRun, entered: list[int], result: Compared) -> None:
     if len(result.samples) != len(entered) or len(lengths) != 1 or 0 in lengths:
         run.reason = "its host sent incomplete samples"
         return
-    # Each round is first brought to a common level, so that a slow moment counts against nobody.
-    logs = np.log(result.samples)
-    levels = np.median(logs - np.median(logs, axis=1, keepdims=True), axis=0)
-    for at, samples in zip(entered, np.exp(logs - levels).tolist(), strict=True):
-        run.results[at] = {"value": median(samples)}
+    for at, value in zip(entered, levelled(result.samples), strict=True):
+        run.results[at] = {"value": value}
     run.warnings = [*result.warnings.values()]
     run.disturbed = bool(result.disturbances)
 

@@ -1,0 +1,103 @@
+"""Leading trials are timed again where one measurement cannot rank them."""
+
+import pytest
+
+from agents.protocol.jobs import Compare, Measure
+from agents.protocol.results import Compared, Failed, Measured, Outcome
+from dashboard.studies.engine import pacing
+from dashboard.studies.judging import retiming
+from dashboard.studies.models import Study
+
+from .problems import TEXT, submit, tuned
+
+WIDE = TEXT.replace("[1, 2, 3, 4, 5, 6]", '"range(1, 41)"').replace("[1, 2, 3, 4]", "[1]")
+BEST, LUCKY = 5, 3
+
+
+def truth(candidate):
+    x = candidate.config["X"]
+    return 20.0 if x == 1 else 10.0 if x == BEST else 11.0 + x / 100
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    monkeypatch.setattr(Study, "elapsed_seconds", property(lambda study: 10.0 * study.trial_count))
+    monkeypatch.setattr(pacing, "in_flight", lambda **_: 4)
+
+
+def join(fleet, scatter=0.05, luck=None, comparing=None):
+    """A single measurement is off by its `luck`. Timed in turns, all are right."""
+    luck = {BEST: 1.2, LUCKY: 0.75} if luck is None else luck
+    host = fleet.join(truth)
+    scripted = host.answer
+
+    def answer(job):
+        if isinstance(job, Measure):
+            time = truth(job.candidate) * luck.get(job.candidate.config["X"], 1)
+            return Measured([time * (1 + step * scatter) for step in (-2, -1, 0, 1, 2)])
+        if comparing and isinstance(job, Compare) and not job.verify.launches:
+            return comparing(job)
+        return scripted(job)
+
+    host.answer = answer
+    return host
+
+
+def retimings(study):
+    return study.comparisons.filter(look=0)
+
+
+def test_a_lucky_trial_loses_the_lead_to_an_unlucky_one_before_the_search_ends(fleet, owner, client_of):
+    join(fleet)
+    study = submit(owner, WIDE, budget=40)
+    fleet.run(until=lambda: Study.objects.get().state == "judging")
+    study.refresh_from_db()
+    assert (study.leader.config["X"], study.leader_value) == (BEST, pytest.approx(10))
+    lucky = study.trials.get(number=LUCKY)
+    assert (lucky.value, min(lucky.samples)) == pytest.approx((11.03, 11.03 * 0.75 * 0.9))
+    assert "A later comparison" in client_of("owner").get(lucky.get_absolute_url()).text
+    fleet.run()
+    assert Study.objects.get().winner.config["X"] == BEST
+
+
+def test_the_leader_of_the_last_comparison_is_a_finalist_however_lucky_later_trials_are(fleet, owner):
+    join(fleet, luck={BEST: 1.2, LUCKY: 0.75})
+    study = submit(owner, WIDE, budget=40)
+    fleet.run(until=lambda: study.trials.done().count() == 40 and not retiming.is_awaited(study))
+    assert study.trials.exclude(retiming.retimed(study)).filter(number__gt=30).update(value=1)
+    fleet.run()
+    assert Study.objects.get().winner.config["X"] == BEST
+
+
+@pytest.mark.parametrize(("scatter", "counts"), [(0.001, [0]), (0.05, range(1, 6))])
+def test_steady_samples_cost_no_comparison_and_repeatable_ones_only_a_few(fleet, owner, scatter, counts):
+    join(fleet, scatter, luck={})
+    assert retimings(tuned(fleet, owner, WIDE, budget=40)).count() in counts
+
+
+def test_a_study_too_short_to_afford_one_has_none(fleet, owner, monkeypatch):
+    monkeypatch.setattr(Study, "elapsed_seconds", 2.0)
+    join(fleet)
+    assert not retimings(tuned(fleet, owner, WIDE, budget=40))
+
+
+def test_a_slow_moment_in_one_comparison_moves_no_earlier_result(fleet, owner):
+    slowness = iter([1, *[3] * 40])
+
+    def comparing(job):
+        factor = next(slowness)
+        return Compared([[factor * truth(each)] * 10 for each in job.candidates])
+
+    join(fleet, comparing=comparing)
+    study = tuned(fleet, owner, WIDE, budget=40)
+    assert retimings(study).count() > 1
+    for trial in study.trials.filter(retiming.retimed(study)):
+        assert trial.value == pytest.approx(truth(trial))
+
+
+@pytest.mark.parametrize("result", [Failed(Outcome.CRASHED, "it crashed", candidate=1), Compared([[1.0]])])
+def test_a_comparison_that_fails_changes_nothing_and_is_given_up(fleet, owner, result):
+    join(fleet, comparing=lambda job: result)
+    study = tuned(fleet, owner, WIDE, budget=40)
+    assert (study.verdict, retimings(study).count()) == ("faster", retiming.MOST_FAILURES)
+    assert study.trials.get(number=LUCKY).value == pytest.approx(11.03 * 0.75)

@@ -1,0 +1,29 @@
+"""How far one measurement can be trusted to rank a configuration. All spreads are of logarithms."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+FEWEST_SAMPLES = 5
+_DEVIATION_PER_MAD = 1.4826
+
+
+def scatter(measurements: Iterable[Sequence[float]]) -> float:
+    """The usual standard deviation among one measurement's samples. Outliers do not count."""
+    logs = [np.log(samples) for samples in measurements if len(samples) >= FEWEST_SAMPLES]
+    deviations = [np.median(np.abs(each - np.median(each))) for each in logs]
+    return _DEVIATION_PER_MAD * float(np.median(deviations)) if logs else 0.0
+
+
+def disagreement(groups: Iterable[Sequence[tuple[float, float]]]) -> float:
+    """The standard deviation between two timings of one thing. A group may be off by a common factor."""
+    ratios = [np.log([first / second for first, second in pairs]) for pairs in groups if len(pairs) > 1]
+    freedom = sum(len(each) - 1 for each in ratios)
+    return float(np.sqrt(sum(len(each) * each.var() for each in ratios) / freedom)) if freedom else 0.0
+
+
+def levelled(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """Each row's median, once the columns are at a common level. A slow moment then counts against nobody."""
+    logs = np.log(rounds)
+    levels = np.median(logs - np.median(logs, axis=1, keepdims=True), axis=0)
+    return np.median(np.exp(logs - levels), axis=1).tolist()
