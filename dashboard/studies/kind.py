@@ -19,7 +19,7 @@ from dashboard.work.states import Status
 
 from .core import changes
 from .models import BULKY, Study, Sweep
-from .shapes.models import ShapeSearch
+from .shape_models import ShapeSearch
 
 W = TypeVar("W", bound=Any)
 

@@ -12,7 +12,7 @@ from dashboard.work.models import Work
 from tuner.objective import TIME, Objective
 from tuner.problem.backends import BACKENDS, Traits
 
-from .shapes import models as shape_models  # noqa: F401 - Django looks for models in this module alone
+from . import shape_models  # noqa: F401 - Django looks for models in this module alone
 
 BULKY = ("text", "requested", "insight")
 """A study's fields that most readers can do without."""

@@ -16,8 +16,8 @@ from ..core import provenance
 from ..engine import hardware
 from ..kind import SWEEPS
 from ..models import Sweep
+from ..shape_models import ShapeRun, ShapeSearch
 from . import answers, launching
-from .models import ShapeRun, ShapeSearch
 from .stored import Setup, as_study, setup_of
 
 MOST_PLANS = 4

@@ -21,7 +21,7 @@ from tuner.space import Config
 from ..core import job_specs
 from ..kind import SWEEPS
 from ..models import Sweep
-from .models import ShapeRun, ShapeSearch
+from ..shape_models import ShapeRun, ShapeSearch
 from .stored import as_study, setup_of
 
 Document = dict[str, Any]

@@ -16,7 +16,7 @@ from tuner.space import Config
 from ..core import job_specs
 from ..kind import SWEEPS
 from ..models import Study, Sweep, Trial
-from .models import ShapeBuild, ShapeRun, ShapeSearch
+from ..shape_models import ShapeBuild, ShapeRun, ShapeSearch
 from .stored import Setup, as_study
 
 BUILD, COMPARE = "shapes.build", "shapes.compare"

@@ -11,8 +11,8 @@ from tuner.statistics.noise import levelled
 
 from ..kind import SWEEPS
 from ..models import Sweep
+from ..shape_models import ShapeBuild, ShapeRun
 from .launching import BUILD, COMPARE
-from .models import ShapeBuild, ShapeRun
 
 
 @handles(BUILD, Built)

@@ -15,7 +15,7 @@ from tuner.shapes.space import ShapeSpace
 from ..core import job_specs
 from ..core.problems import files_of
 from ..models import Study
-from .models import ShapeRun, ShapeSearch
+from ..shape_models import ShapeRun, ShapeSearch
 
 
 class Setup:

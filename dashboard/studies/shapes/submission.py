@@ -25,7 +25,7 @@ from ..engine import submission
 from ..kind import SWEEPS
 from ..models import Study, Sweep
 from ..options import Options, Sizes, require_between
-from .models import ShapeSearch
+from ..shape_models import ShapeSearch
 
 MOST_PARSED = 48
 MOST_CANDIDATES = 256

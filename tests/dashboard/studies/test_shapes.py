@@ -14,7 +14,7 @@ from dashboard.fleet import blobs
 from dashboard.fleet.models import Job, Queue
 from dashboard.studies.kind import SWEEPS
 from dashboard.studies.models import Study, Sweep
-from dashboard.studies.shapes.models import ShapeRun
+from dashboard.studies.shape_models import ShapeRun
 
 from .problems import SOURCE, TEXT
 

@@ -12,7 +12,7 @@ from dashboard.console.terminal import plain, print_table
 from dashboard.studies.engine import hardware
 from dashboard.studies.models import Study, Sweep
 from dashboard.studies.options import Options, parse_sizes
-from dashboard.studies.shapes.models import ShapeSearch
+from dashboard.studies.shape_models import ShapeSearch
 from dashboard.studies.shapes.stored import as_study
 from ridgetune.client import SWEEP, Document
 from tuner.errors import InputError
