@@ -77,7 +77,7 @@ def _step(study: Study) -> None:
         )
     if over:
         over = not (retiming.applies_to(study) and retiming.is_awaited(study))
-    elif retiming.applies_to(study) and study.elapsed_seconds >= cache.retiming_due:
+    elif cache.moved and retiming.applies_to(study) and study.elapsed_seconds >= cache.retiming_due:
         cache.retiming_due = study.elapsed_seconds + retiming.start_if_useful(study)
     _explain(study, cache, final=over)
     if over:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from statistics import median
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum
 from msgspec.structs import replace
 
 from agents.protocol.results import Compared
-from dashboard.fleet.models import Job
+from dashboard.fleet.models import Attempt, Job
 from dashboard.fleet.scheduling import jobs
 from dashboard.fleet.scheduling.handlers import Completion, handles
 from tuner.statistics import noise
@@ -92,14 +92,16 @@ def start_if_useful(study: Study) -> float:
         return math.inf
     holders = _distinct(best_retimed(study), HOLDERS)
     others = study.trials.best_first(study).exclude(retimed(study)).exclude(number=Trial.BASELINE)
-    ranked = _distinct(others, CHALLENGERS)
+    ranked = _distinct(others.exclude(origin=Trial.Origin.TWIN), CHALLENGERS)
     best = next((trial.value for trial in (*holders, *ranked) if trial.value), 0.0)
     challengers = [trial for trial in ranked if trial.value and trial.value <= ratio * best]
     if not challengers or len(entrants := holders + challengers) < 2:
         return LOOK_SECONDS
     # A short launch follows an untimed one, and each entrant also has to warm up.
     seconds = max(SECONDS, 2 * ROUNDS.start * sum(trial.value or 0 for trial in entrants) / 1e3)
-    if seconds > SHARE_OF_TIME * study.elapsed_seconds:
+    if not study.build_need:  # A function may compile whenever it is loaded.
+        seconds = max(seconds, sum(trial.measure_seconds for trial in entrants))
+    if max(seconds, _spent(study)) > SHARE_OF_TIME * study.elapsed_seconds:
         return LOOK_SECONDS
     _queue(study.id, entrants)
     return max(seconds / SHARE_OF_TIME, _LEAST_PAUSE_SHARE * study.elapsed_seconds)
@@ -108,7 +110,9 @@ def start_if_useful(study: Study) -> float:
 @handles(RETIME, Compared)
 def retimings_ended(completions: Sequence[Completion]) -> None:
     for completion in completions:
-        comparison, result = Comparison.objects.get(id=completion.subject), completion.result
+        comparison, result = Comparison.objects.filter(id=completion.subject).first(), completion.result
+        if comparison is None:  # The study has changed its compiler.
+            continue
         study = Study.objects.locked(comparison.study_id)
         if study.state != Study.State.RUNNING:
             continue
@@ -126,6 +130,11 @@ def retimings_ended(completions: Sequence[Completion]) -> None:
 
 def _ended(study: Study) -> QuerySet[Comparison]:
     return study.comparisons.filter(look=0, samples__isnull=False)
+
+
+def _spent(study: Study) -> float:
+    attempts = Attempt.objects.filter(job__queue_id=study.queue_id, job__kind=RETIME)
+    return attempts.aggregate(total=Sum("seconds"))["total"] or 0.0
 
 
 def _distinct(ranked: QuerySet[Trial], count: int) -> list[Trial]:

@@ -4,6 +4,7 @@ import pytest
 
 from agents.protocol.jobs import Compare, Measure
 from agents.protocol.results import Compared, Failed, Measured, Outcome
+from dashboard.fleet.models import Attempt
 from dashboard.studies.engine import pacing
 from dashboard.studies.judging import retiming
 from dashboard.studies.models import Study
@@ -79,6 +80,15 @@ def test_a_study_too_short_to_afford_one_has_none(fleet, owner, monkeypatch):
     monkeypatch.setattr(Study, "elapsed_seconds", 2.0)
     join(fleet)
     assert not retimings(tuned(fleet, owner, WIDE, budget=40))
+
+
+def test_one_that_took_far_longer_than_expected_uses_up_their_share_of_the_time(fleet, owner):
+    join(fleet)
+    study = submit(owner, WIDE, budget=40)
+    fleet.run(until=lambda: retimings(study).filter(samples__isnull=False).exists())
+    Attempt.objects.filter(job__kind=retiming.RETIME).update(seconds=100)
+    fleet.run()
+    assert retimings(study).count() == 1
 
 
 def test_a_slow_moment_in_one_comparison_moves_no_earlier_result(fleet, owner):
