@@ -17,6 +17,8 @@ from .browser import chromium_page
 from .kernels import PROBLEM, SLEEPING, write_problem
 from .processes import AGENT, Site
 
+pytestmark = pytest.mark.slow
+
 SERVE = ("--no-local-agent", "--no-probes")
 PAGES = """
     / /work/ /studies/ /studies/new/?example=matmul_c /studies/{study}/ /studies/{waiting}/ /studies/{large}/
@@ -109,7 +111,6 @@ def column(page, place):
     return page.locator(f"#trials tbody td:nth-child({place})").all_text_contents()
 
 
-@pytest.mark.slow
 def test_a_host_joins_and_reports_its_memory(page, host):
     page.goto("/fleet/?q=real")
     page.wait_for_selector("#hosts td:has-text('iB of') progress")
@@ -259,7 +260,6 @@ def test_a_suite_run_is_read(page, host, tmp_path):
 
 
 @pytest.mark.parametrize("path", PAGES.split())
-@pytest.mark.slow
 def test_every_page_works_on_a_phone_and_for_a_screen_reader(page, site, path):
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.goto(path.format(**site.ids)).ok

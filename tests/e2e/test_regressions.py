@@ -47,6 +47,7 @@ def served(tmp_path_factory):
     site.close()
 
 
+@pytest.mark.slow
 def test_revisions_rewrites_and_options_from_python(served, tmp_path):
     server, repository = ridgetune.connect(served.url, served.token), Repository(tmp_path)
     repository.commit("First", {"k/kernel.c": kernel()})

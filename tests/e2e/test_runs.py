@@ -125,6 +125,7 @@ def test_killing_an_agent_leaves_no_rank_running_and_no_device_held(live, how):
     assert live.result(live.submit(Run(("true",), 100), Demand(1))).ok
 
 
+@pytest.mark.slow
 def test_an_idle_agent_leaves_but_not_in_mid_job(live):
     job = live.submit(Run(("sleep", "4"), 100), Demand(1))
     agent = live.agent("a", "--cpu-slots", "1", "--idle-exit", "3")

@@ -15,6 +15,7 @@ from .processes import alive, wait_for
 require_program("cc")
 
 
+@pytest.mark.slow
 def test_the_demo_stops_cleanly_and_carries_on_at_the_next_start(site):
     shutil.rmtree(site.data)
     site._token = None

@@ -56,6 +56,7 @@ def test_without_a_compiler_the_command_says_what_to_install(site, tmp_path):
     assert "install gcc or clang" in ended.stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_is_paused_leaves_no_process_and_resumes(site, tmp_path):
     problem = write_problem(tmp_path, {"MICROSECONDS": range(20_000, 20_030)})
     site.run("token")
@@ -75,6 +76,7 @@ def test_a_command_problem_runs_only_where_it_is_allowed(site):
     assert "--allow command" in site.run("tune", problem, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_recording_is_replayed_and_labelled(site, tmp_path):
     recording = tmp_path / "toy.csv"
     with recording.open("w") as file:
@@ -99,6 +101,7 @@ def test_a_sweep_over_sizes(site):
     assert result["all_rounder"]["worst_loss"] >= 0
 
 
+@pytest.mark.slow
 def test_the_roofline_command_measures_and_writes_a_report(site, tmp_path):
     report, operators = tmp_path / "report.html", tmp_path / "operators.csv"
     operators.write_text("name,flops,bytes,time_ms\n<i>gemm</i>,1e9,1e7,900\n")

@@ -249,6 +249,7 @@ def test_a_failing_baseline_raises_with_its_traceback():
         ridgetune.tune(lambda k: np.random.rand(), space={"k": [0]}, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_connection_offers_what_the_commands_do(server, served, tmp_path):
     problem = EXAMPLES / "saxpy_c" / "problem.toml"
     assert server.space(problem)["legal"] > 2

@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from tests.optional import require_module
 from tests.tuner.surrogate.neural_cases import CONFIGS, SMALL, context, fleet
@@ -33,6 +34,7 @@ def test_a_bundle_is_python_3_10_and_needs_only_numpy_and_torch():
     assert outside - sys.stdlib_module_names == {"numpy", "torch"}
 
 
+@pytest.mark.slow
 def test_two_hosts_train_the_model_that_one_process_does(tmp_path):
     require_module("torch")
     data, settings = fleet(60), replace(SMALL, passes=3)

@@ -126,6 +126,7 @@ def test_an_opencl_gpus_sweep_does_not_trust_the_reported_cache():
     assert 4 * plan.caches["l2"] <= plan.working_sets[-1] < handle.max_mem_alloc_size
 
 
+@pytest.mark.slow
 def test_pocls_roofs(pocl, tmp_path):
     with gpu_bench("opencl", tmp_path, pocl) as bench:
         roofs = roofs_of(bench.probe())
