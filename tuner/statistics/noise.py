@@ -1,6 +1,6 @@
 """How far one measurement can be trusted to rank a configuration. All spreads are of logarithms."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -27,3 +27,27 @@ def levelled(rounds: Sequence[Sequence[float]]) -> list[float]:
     logs = np.log(rounds)
     levels = np.median(logs - np.median(logs, axis=1, keepdims=True), axis=0)
     return np.median(np.exp(logs - levels), axis=1).tolist()
+
+
+def pooled(comparisons: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    """Each entrant's time at a usual moment, from all the comparisons that it was in.
+
+    A comparison may be off by a common factor, which least squares finds from the entrants that it shares.
+    Give only a few: if entrants are shared for having done well, their luck adds up along the chain.
+    """
+    logs: dict[int, dict[int, float]] = {}
+    for position, times in enumerate(comparisons):
+        for entrant, time in times.items():
+            logs.setdefault(entrant, {})[position] = np.log(time)
+    # The small diagonal leaves a comparison that shares no entrant as it is.
+    normal, right = 1e-9 * np.eye(len(comparisons)), np.zeros(len(comparisons))
+    for each in logs.values():
+        positions, values = list(each), np.array(list(each.values()))
+        normal[np.ix_(positions, positions)] += np.eye(len(each)) - 1 / len(each)
+        right[positions] += values - values.mean()
+    levels = np.linalg.solve(normal, right)
+    levels -= np.median(levels)
+    return {
+        entrant: float(np.exp(np.mean([value - levels[position] for position, value in each.items()])))
+        for entrant, each in logs.items()
+    }

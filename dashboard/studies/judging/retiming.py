@@ -4,11 +4,14 @@ Each such comparison is stored with a `look` of 0. Its results replace the trial
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from statistics import median
 
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
+from django.template.defaultfilters import pluralize
 from msgspec.structs import replace
 
 from agents.protocol.results import Compared
@@ -21,6 +24,8 @@ from ..core import changes, job_specs
 from ..models import Comparison, Study, Trial
 
 RETIME = "study.retime"
+FIGURE = "timed_again"
+"""It tells pages, exports and the API that a trial's value is not its own samples' median."""
 LEAST_NOISE = 0.04
 """With less, the verdict's finalists surely hold the best trial."""
 # Samples that were taken together differ much less than two measurements do, so they are only a hint.
@@ -116,16 +121,28 @@ def retimings_ended(completions: Sequence[Completion]) -> None:
         study = Study.objects.locked(comparison.study_id)
         if study.state != Study.State.RUNNING:
             continue
-        by_number = {trial.number: trial for trial in study.trials.filter(number__in=comparison.numbers)}
-        trials = [by_number[number] for number in comparison.numbers]
         samples = result.samples if isinstance(result, Compared) else []
-        whole = len(samples) == len(trials) and len({len(each) for each in samples}) == 1 and samples[0]
         # A failure is left to the verdict, which withdraws a finalist that fails again.
-        if whole and all(trial.value for trial in trials):
-            _replace_values(study, trials, noise.levelled(samples), completion.device_id)
+        if _is_whole(samples, comparison.numbers):
             comparison.samples, comparison.device_id = samples, completion.device_id
             comparison.save()
+            _replace_values(study)
         changes.save(study, **changes.recount_leader(study))
+
+
+def learn_from_verdict(study: Study, final: Comparison) -> None:
+    """Otherwise a lucky finalist that lost would stay ahead of the winner. The caller holds the lock."""
+    numbers, samples = final.numbers[1:], (final.samples or [])[1:]
+    if len(numbers) > 1 and _is_whole(samples, numbers) and _ended(study).exists():
+        study.comparisons.create(
+            numbers=numbers, samples=samples, device_id=final.device_id, look=0, current=False
+        )
+        _replace_values(study)
+        changes.save(study, wake=False, **changes.recount_leader(study))
+
+
+def _is_whole(samples: Sequence[Sequence[float]], numbers: Sequence[int]) -> bool:
+    return len(samples) == len(numbers) and len({len(each) for each in samples}) == 1 and bool(samples[0])
 
 
 def _ended(study: Study) -> QuerySet[Comparison]:
@@ -159,14 +176,30 @@ def _queue(study_id: int, entrants: list[Trial]) -> None:
     )
 
 
-def _replace_values(study: Study, trials: list[Trial], times: list[float], device: int) -> None:
-    # The holder keeps its value, so that all which were timed again stay on one scale.
-    holds = study.trials.filter(retimed(study), id=trials[0].id).exists()
-    level = times[0] / (trials[0].value or times[0]) if holds else study.drift.get(str(device), 1.0)
+def _replace_values(study: Study) -> None:
+    """From the recent comparisons. A trial that has dropped out of them stays behind their leaders."""
+    times = noise.pooled(
+        [
+            {
+                number: time / study.drift.get(str(each.device_id), 1.0)
+                for number, time in zip(each.numbers, noise.levelled(each.samples or ()), strict=True)
+            }
+            for each in _ended(study).order_by("-id")[:_RECENT]
+        ]
+    )
+    runner_up = sorted(times.values())[1]
+    counts = Counter(chain.from_iterable(_ended(study).values_list("numbers", flat=True)))
+    timed = study.trials.filter(retimed(study), value__isnull=False).exclude(number=Trial.BASELINE)
+    trials = list(timed.only("study_id", "number", "launch_key", "value", "drift", "figures"))
+    entrants = {each.launch_key or each.number: each.number for each in trials if each.number in times}
     changed = []
-    for trial, time in zip(trials, times, strict=True):
-        twins = study.trials.filter(launch_key=trial.launch_key, value__isnull=False)
-        for each in twins.exclude(number=Trial.BASELINE) if trial.launch_key else [trial]:
-            each.value, each.drift = time / level, 1.0
-            changed.append(each)
-    changes.save_trials(study, changed, ["value", "drift"])
+    for trial in trials:
+        if number := entrants.get(trial.launch_key or trial.number):
+            trial.value, trial.drift = times[number], 1.0
+            trial.figures[FIGURE] = f"in {counts[number]} comparison{pluralize(counts[number])}"
+        elif trial.value and trial.value < runner_up:
+            trial.value = runner_up
+        else:
+            continue
+        changed.append(trial)
+    changes.save_trials(study, changed, ["value", "drift", "figures"])

@@ -241,6 +241,7 @@ def _judge(study: Study, comparison: Comparison) -> None:
         return
     comparison.speedups = [astuple(speedup) for speedup in judgement.speedups]
     comparison.save()
+    retiming.learn_from_verdict(study, comparison)
     if not eligible:
         note = f"No configuration that differs from the baseline meets {goal_rules.bounds_text(study)}."
         value = median(comparison.samples[0])

@@ -17,7 +17,6 @@ from ..analysis.roofline import Placer
 from ..core import job_specs, labels
 from ..core.problems import files_of
 from ..engine import control, corrections, examples
-from ..judging import retiming
 from ..models import Study
 from . import side_by_side
 from .editors import Editors
@@ -86,7 +85,6 @@ def trial(request: HttpRequest, study_id: int, number: int) -> HttpResponse:
         "study": study,
         "trial": trial,
         "candidate": job_specs.candidate(trial) if trial.candidate else None,
-        "retimed": study.trials.filter(retiming.retimed(study), id=trial.id).exists(),
         "position": placer.place(trial),
         "no_position": placer.lack,
         "figure": charts.samples(study, trial),

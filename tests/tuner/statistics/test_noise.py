@@ -18,3 +18,8 @@ def test_disagreement_leaves_out_a_factor_that_a_group_shares():
 
 def test_a_slow_round_counts_against_nobody():
     assert noise.levelled([[1, 5, 1], [2, 10, 2], [3, 15, 3]]) == pytest.approx([1, 2, 3])
+
+
+def test_comparisons_are_joined_by_the_entrants_that_they_share():
+    found = noise.pooled([{1: 1, 2: 2}, {2: 6, 3: 9}, {1: 1, 4: 4}])
+    assert found == pytest.approx({1: 1, 2: 2, 3: 3, 4: 4})
