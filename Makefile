@@ -20,7 +20,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The README's figures. It takes about two hours, on a machine that does nothing else.
+# The README's figures. It takes a few hours, on a machine that does nothing else.
 benchmark: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[benchmarks,opencl,peers,tvm]'
 	@missed=0; for each in 'search.py --parts cold left-out peers warm' clock.py tuning.py overhead.py startup.py \

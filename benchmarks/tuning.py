@@ -151,7 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=ROOT.parent / "shared" / "data" / "kernels")
     parser.add_argument("--kernels", nargs="+", choices=["matmul", "xgemm", "tiled", "reduction"])
-    parser.add_argument("--seeds", type=int, default=7)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--limit", type=float, help="seconds that a run may take, in place of each kernel's")
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help="Kernel Tuner's")
     parser.add_argument("--json", action="store_true")
