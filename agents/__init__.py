@@ -2,6 +2,6 @@
 
 from . import _aliasing, aliases
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _aliasing.install(__name__, aliases.MODULES, aliases.NAMES)

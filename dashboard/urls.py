@@ -1,6 +1,7 @@
 from django.contrib import admin
 from django.urls import include, path
 
+from dashboard.common import wheels
 from dashboard.fleet.hosts import joining
 
 admin.autodiscover()
@@ -19,6 +20,7 @@ urlpatterns = [
     path("", include("dashboard.work.urls")),
     path("", include("dashboard.operations.urls")),
     path(joining.WHEEL_PATH, joining.download),
+    *wheels.earlier_routes(joining.PACKAGE, joining.download),
     path("api/", api.urls),
     path("admin/", admin.site.urls),
 ]

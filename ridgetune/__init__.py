@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .triton.autotuner import autotune as autotune
     from .triton.autotuner import use_tables as use_tables
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AuthenticationError",
     "Comparison",

@@ -5,20 +5,36 @@ import hashlib
 import io
 import tomllib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+from django.urls import URLPattern, path
+
+EARLIER_VERSIONS = ("0.1.0",)
+"""Scripts that set up hosts hold these versions' addresses."""
 
 
-def pack(source: Path) -> bytes:
-    """`source` is the package's folder, with a `pyproject.toml` of its own."""
+def address(package: str, version: str) -> str:
+    return f"download/{package}-{version}-py3-none-any.whl"
+
+
+def earlier_routes(package: str, view: Callable[..., Any]) -> list[URLPattern]:
+    """They give today's code under the old version, since pip refuses a wheel that differs from its name."""
+    return [path(address(package, each), view, {"version": each}) for each in EARLIER_VERSIONS]
+
+
+def pack(source: Path, version: str = "") -> bytes:
+    """`source` is the package's folder, with its own `pyproject.toml`. `version` replaces that file's."""
     description = tomllib.loads((source / "pyproject.toml").read_text())
     project, tool = description["project"], description["tool"]["setuptools"]
+    project["version"] = version or project["version"]
     [top] = tool["package-dir"]
     files = {
-        f"{top}/{path.relative_to(source).as_posix()}": path.read_bytes()
+        f"{top}/{file.relative_to(source).as_posix()}": file.read_bytes()
         for package in tool["packages"]
         for pattern in ("*.py", *tool["package-data"]["*"])
-        for path in sorted(source.joinpath(*package.split(".")[1:]).glob(pattern))
+        for file in sorted(source.joinpath(*package.split(".")[1:]).glob(pattern))
     }
     info = f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"
     scripts = (f"{name} = {target}" for name, target in project.get("scripts", {}).items())

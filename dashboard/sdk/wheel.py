@@ -8,10 +8,11 @@ from django.views.decorators.http import require_safe
 import ridgetune
 from dashboard.common import wheels
 
-PATH = f"download/ridgetune_client-{ridgetune.__version__}-py3-none-any.whl"
+PACKAGE = "ridgetune_client"
+PATH = wheels.address(PACKAGE, ridgetune.__version__)
 
 
 @require_safe
-def download(request: HttpRequest) -> HttpResponse:
+def download(request: HttpRequest, version: str = "") -> HttpResponse:
     """Open to all: pip has no account, and the wheel holds no secret."""
-    return HttpResponse(wheels.pack(Path(ridgetune.__file__).parent), "application/zip")
+    return HttpResponse(wheels.pack(Path(ridgetune.__file__).parent, version), "application/zip")

@@ -1,5 +1,6 @@
 """The wheels, away from the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,10 +9,13 @@ import zipfile
 
 import pytest
 
+from agents import __version__
 from dashboard.fleet.hosts import joining
 from dashboard.sdk.wheel import PATH as CLIENT_WHEEL
 
 from .processes import ROOT, wait_for
+
+pytestmark = pytest.mark.slow
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 # The checkout is installed as editable in this environment. Without its hook, only the wheel can be found.
@@ -72,6 +76,14 @@ def test_the_wheels_hold_every_file_of_their_packages(wheels):
         "ridgetune/pyproject.toml"
     }
     assert wheels[2].name == CLIENT_WHEEL.rpartition("/")[2]
+
+
+def test_a_script_that_installs_from_an_earlier_releases_address_gets_todays_agent(site, tmp_path):
+    site.serve("--no-probes", "--no-local-agent")
+    address = f"{site.url}/download/ridgetune_agent-0.1.0-py3-none-any.whl"
+    environment = os.environ | install(address, tmp_path / "host")
+    command = [tmp_path / "host" / "bin" / "ridgetune-agent", "--version"]
+    assert subprocess.check_output(command, env=environment, cwd=tmp_path, text=True) == f"{__version__}\n"
 
 
 def test_an_installed_server_runs_the_demo_on_the_agent_that_it_offers(wheels, site, tmp_path):

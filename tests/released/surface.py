@@ -118,11 +118,19 @@ def interfaces():
     }
 
 
-def describe(with_modules=True):
+def set_up_django():
+    """On a temporary data folder, and without the tests' own apps."""
     import django
+    from django.conf import settings
 
-    os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "COLUMNS": "110"}
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    settings.INSTALLED_APPS = [app for app in settings.INSTALLED_APPS if not app.startswith("tests.")]
     django.setup()
+
+
+def describe(with_modules=True):
+    os.environ["COLUMNS"] = "110"
+    set_up_django()
     return interfaces() | ({"modules": modules()} if with_modules else {})
 
 

@@ -11,7 +11,7 @@ import agents
 from dashboard.common import wheels
 
 PACKAGE = "ridgetune_agent"
-WHEEL_PATH = f"download/{PACKAGE}-{agents.__version__}-py3-none-any.whl"
+WHEEL_PATH = wheels.address(PACKAGE, agents.__version__)
 
 
 def command(server: str, token: str) -> str:
@@ -21,11 +21,11 @@ def command(server: str, token: str) -> str:
 
 
 @require_safe
-def download(request: HttpRequest) -> HttpResponse:
+def download(request: HttpRequest, version: str = "") -> HttpResponse:
     """Open to all: pip has no account, and the wheel holds no secret."""
-    return HttpResponse(wheel(), "application/zip")
+    return HttpResponse(wheel(version), "application/zip")
 
 
 @functools.cache
-def wheel() -> bytes:
-    return wheels.pack(Path(agents.__file__).parent)
+def wheel(version: str = "") -> bytes:
+    return wheels.pack(Path(agents.__file__).parent, version)
