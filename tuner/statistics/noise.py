@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 FEWEST_SAMPLES = 5
-_DEVIATION_PER_MAD = 1.4826
+DEVIATION_PER_MAD = 1.4826
 
 
 def scatter(measurements: Iterable[Sequence[float]]) -> float:
     """The usual standard deviation among one measurement's samples. Outliers do not count."""
     logs = [np.log(samples) for samples in measurements if len(samples) >= FEWEST_SAMPLES]
     deviations = [np.median(np.abs(each - np.median(each))) for each in logs]
-    return _DEVIATION_PER_MAD * float(np.median(deviations)) if logs else 0.0
+    return DEVIATION_PER_MAD * float(np.median(deviations)) if logs else 0.0
 
 
 def disagreement(groups: Iterable[Sequence[tuple[float, float]]]) -> float:
@@ -20,6 +20,11 @@ def disagreement(groups: Iterable[Sequence[tuple[float, float]]]) -> float:
     ratios = [np.log([first / second for first, second in pairs]) for pairs in groups if len(pairs) > 1]
     freedom = sum(len(each) - 1 for each in ratios)
     return float(np.sqrt(sum(len(each) * each.var() for each in ratios) / freedom)) if freedom else 0.0
+
+
+def is_whole(rounds: Sequence[Sequence[float]], entrants: int) -> bool:
+    """Whether each entrant has a row, and all rows have the same number of samples."""
+    return len(rounds) == entrants and len({len(each) for each in rounds}) == 1 and bool(rounds[0])
 
 
 def levelled(rounds: Sequence[Sequence[float]]) -> list[float]:

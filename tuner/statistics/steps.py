@@ -6,6 +6,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from .noise import DEVIATION_PER_MAD
+
 LEAST_STEP = 0.03
 DEVIATIONS = 4
 ASSUMED_NOISE = 0.025
@@ -56,4 +58,4 @@ def _noise(logs: Sequence[float]) -> float:
     """From the median gap between neighbours, which a few steps do not move."""
     if len(logs) < _FEWEST_FOR_NOISE:
         return ASSUMED_NOISE
-    return max(_LEAST_NOISE, 1.4826 / math.sqrt(2) * median(abs(b - a) for a, b in pairwise(logs)))
+    return max(_LEAST_NOISE, DEVIATION_PER_MAD / math.sqrt(2) * median(abs(b - a) for a, b in pairwise(logs)))

@@ -49,7 +49,7 @@ def applies_to(study: Study) -> bool:
 
 def retimed(study: Study) -> Q:
     """Selects the trials that were timed again, and their twins."""
-    numbers = {number for each in _ended(study).values_list("numbers", flat=True) for number in each}
+    numbers = set(_counts(study))
     keys = study.trials.filter(number__in=numbers).exclude(launch_key="").values("launch_key")
     return Q(number__in=numbers) | Q(launch_key__in=keys)
 
@@ -65,7 +65,7 @@ def reach(study: Study, *, probing: bool = False) -> float:
     """
     if not applies_to(study):
         return 1.0
-    recent = list(_ended(study).order_by("-id")[:_RECENT])
+    recent = _recent(study)
     numbers = {number for each in recent for number in each.numbers}
     if len(numbers) < FEWEST_TO_TELL:
         leading = study.trials.best_first(study)[: HOLDERS + CHALLENGERS]
@@ -95,8 +95,9 @@ def start_if_useful(study: Study) -> float:
         return LOOK_SECONDS
     if study.comparisons.filter(look=0, samples__isnull=True).count() >= MOST_FAILURES:
         return math.inf
-    holders = _distinct(best_retimed(study), HOLDERS)
-    others = study.trials.best_first(study).exclude(retimed(study)).exclude(number=Trial.BASELINE)
+    timed, trials = retimed(study), study.trials.best_first(study)
+    holders = _distinct(trials.filter(timed), HOLDERS)
+    others = trials.exclude(timed).exclude(number=Trial.BASELINE)
     ranked = _distinct(others.exclude(origin=Trial.Origin.TWIN), CHALLENGERS)
     best = next((trial.value for trial in (*holders, *ranked) if trial.value), 0.0)
     challengers = [trial for trial in ranked if trial.value and trial.value <= ratio * best]
@@ -123,7 +124,7 @@ def retimings_ended(completions: Sequence[Completion]) -> None:
             continue
         samples = result.samples if isinstance(result, Compared) else []
         # A failure is left to the verdict, which withdraws a finalist that fails again.
-        if _is_whole(samples, comparison.numbers):
+        if noise.is_whole(samples, len(comparison.numbers)):
             comparison.samples, comparison.device_id = samples, completion.device_id
             comparison.save()
             _replace_values(study)
@@ -133,7 +134,7 @@ def retimings_ended(completions: Sequence[Completion]) -> None:
 def learn_from_verdict(study: Study, final: Comparison) -> None:
     """Otherwise a lucky finalist that lost would stay ahead of the winner. The caller holds the lock."""
     numbers, samples = final.numbers[1:], (final.samples or [])[1:]
-    if len(numbers) > 1 and _is_whole(samples, numbers) and _ended(study).exists():
+    if len(numbers) > 1 and noise.is_whole(samples, len(numbers)) and _ended(study).exists():
         study.comparisons.create(
             numbers=numbers, samples=samples, device_id=final.device_id, look=0, current=False
         )
@@ -141,12 +142,17 @@ def learn_from_verdict(study: Study, final: Comparison) -> None:
         changes.save(study, wake=False, **changes.recount_leader(study))
 
 
-def _is_whole(samples: Sequence[Sequence[float]], numbers: Sequence[int]) -> bool:
-    return len(samples) == len(numbers) and len({len(each) for each in samples}) == 1 and bool(samples[0])
-
-
 def _ended(study: Study) -> QuerySet[Comparison]:
     return study.comparisons.filter(look=0, samples__isnull=False)
+
+
+def _recent(study: Study) -> list[Comparison]:
+    return list(_ended(study).order_by("-id")[:_RECENT])
+
+
+def _counts(study: Study) -> Counter[int]:
+    """How many comparisons each trial was in, by its number."""
+    return Counter(chain.from_iterable(_ended(study).values_list("numbers", flat=True)))
 
 
 def _spent(study: Study) -> float:
@@ -184,11 +190,11 @@ def _replace_values(study: Study) -> None:
                 number: time / study.drift.get(str(each.device_id), 1.0)
                 for number, time in zip(each.numbers, noise.levelled(each.samples or ()), strict=True)
             }
-            for each in _ended(study).order_by("-id")[:_RECENT]
+            for each in _recent(study)
         ]
     )
     runner_up = sorted(times.values())[1]
-    counts = Counter(chain.from_iterable(_ended(study).values_list("numbers", flat=True)))
+    counts = _counts(study)
     timed = study.trials.filter(retimed(study), value__isnull=False).exclude(number=Trial.BASELINE)
     trials = list(timed.only("study_id", "number", "launch_key", "value", "drift", "figures"))
     entrants = {each.launch_key or each.number: each.number for each in trials if each.number in times}

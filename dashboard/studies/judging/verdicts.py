@@ -116,8 +116,7 @@ def carry_on(study_id: int) -> None:
         if goals.is_bounded(study) and not goals.leader(study):
             _miss_bounds(study)
         elif chosen[1:] and (ratio := _hopeless_ratio(study, *chosen[:2])):
-            note, value = _all_worse(study, chosen[1], ratio), baseline.value
-            _finish(study, Study.Verdict.TIE, baseline, note, winner_value=value, baseline_value=value)
+            _keep_baseline(study, baseline, baseline.value, _all_worse(study, chosen[1], ratio))
         elif len(chosen := chosen + goal_rules.companions(study, chosen)) > 1:
             _compare(study, chosen, look=1)
         else:
@@ -130,8 +129,7 @@ def carry_on(study_id: int) -> None:
                 note = (
                     f"No configuration that differs from the baseline meets {goal_rules.bounds_text(study)}."
                 )
-            value = baseline.value
-            _finish(study, Study.Verdict.TIE, baseline, note, winner_value=value, baseline_value=value)
+            _keep_baseline(study, baseline, baseline.value, note)
     elif comparison.samples is not None:
         _judge(study, comparison)
     else:
@@ -244,8 +242,7 @@ def _judge(study: Study, comparison: Comparison) -> None:
     retiming.learn_from_verdict(study, comparison)
     if not eligible:
         note = f"No configuration that differs from the baseline meets {goal_rules.bounds_text(study)}."
-        value = median(comparison.samples[0])
-        _finish(study, Study.Verdict.TIE, baseline, note, winner_value=value, baseline_value=value)
+        _keep_baseline(study, baseline, median(comparison.samples[0]), note)
         return
     if not judgement.settled and comparison.look < MAX_LOOKS:
         contenders = [
@@ -297,6 +294,10 @@ def _lost_its_best(study: Study, trials: list[Trial], allowed: list[bool]) -> bo
 def _miss_bounds(study: Study) -> None:
     message = f"No configuration that was tried meets {goal_rules.bounds_text(study)}."
     changes.end(study, Study.State.FAILED, f"{message} Loosen the bound, or try more configurations.")
+
+
+def _keep_baseline(study: Study, baseline: Trial, value: float | None, note: str) -> None:
+    _finish(study, Study.Verdict.TIE, baseline, note, winner_value=value, baseline_value=value)
 
 
 def _finish(study: Study, verdict: Study.Verdict, winner: Trial, note: str, **fields: Any) -> None:

@@ -7,7 +7,7 @@ from agents.protocol.results import Built, Compared, Failed, Fault
 from dashboard.common.live import wakeups
 from dashboard.fleet import blobs
 from dashboard.fleet.scheduling.handlers import ARTIFACTS_IN_USE, Completion, handles
-from tuner.statistics.noise import levelled
+from tuner.statistics.noise import is_whole, levelled
 
 from ..kind import SWEEPS
 from ..models import Sweep
@@ -53,8 +53,7 @@ def runs_ended(completions: Sequence[Completion]) -> None:
 
 
 def _record(run: ShapeRun, entered: list[int], result: Compared) -> None:
-    lengths = {len(each) for each in result.samples}
-    if len(result.samples) != len(entered) or len(lengths) != 1 or 0 in lengths:
+    if not is_whole(result.samples, len(entered)):
         run.reason = "its host sent incomplete samples"
         return
     for at, value in zip(entered, levelled(result.samples), strict=True):
